@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.25)
+project(pdiff VERSION 0.1.0 LANGUAGES CXX)
+
+option(PDIFF_BUILD_RUNTIME "Build the runtime and the command, not only the kernels" ON)
+option(PDIFF_BUILD_TESTS "Build the tests" OFF)
+option(PDIFF_BUILD_BENCHMARKS "Build the microbenchmarks" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+# No contraction: a multiply and an add fuse only where the source says so, or bits would differ between ISAs.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-missing-field-initializers)
+# GCC 12 reports overlaps in std::string's own code that cannot happen (bug 105329).
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+
+add_subdirectory(kernels)
+if(PDIFF_BUILD_RUNTIME)
+  add_subdirectory(runtime)
+  add_subdirectory(tools)
+endif()
+if(PDIFF_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(PDIFF_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+#include <string>
+
+namespace pdiff {
+
+/// Trouble with what the user gave us. The message is one line that names the cause.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+[[noreturn]] void throw_error(fmt::string_view format, fmt::format_args args);
+
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<const Args&...> format, const Args&... args) {
+  throw_error(format, fmt::make_format_args(args...));
+}
+
+template <class... Args>
+void require(bool condition, fmt::format_string<const Args&...> format, const Args&... args) {
+  if (!condition) throw_error(format, fmt::make_format_args(args...));
+}
+
+/// Formats as "[2, 3]", and only once a message is really made.
+struct Listed {
+  std::span<const int64_t> values;
+};
+
+std::string to_string(Listed list);
+
+}  // namespace pdiff
+
+template <>
+struct fmt::formatter<pdiff::Listed> : fmt::formatter<fmt::string_view> {
+  auto format(pdiff::Listed list, fmt::format_context& context) const {
+    return fmt::formatter<fmt::string_view>::format(pdiff::to_string(list), context);
+  }
+};
