@@ -1,8 +1,17 @@
 find_package(fmt REQUIRED)
+find_package(LibArchive REQUIRED)
+# Only its own config file knows what a current protobuf links to, and Debian's ships none.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf REQUIRED)
+endif()
+find_package(ONNX REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(pdiff_runtime_objects STATIC ${sources})
 target_link_libraries(pdiff_runtime_objects PUBLIC pdiff::kernels fmt::fmt)
+target_link_libraries(pdiff_runtime_objects PRIVATE LibArchive::LibArchive protobuf::libprotobuf
+  $<IF:$<TARGET_EXISTS:ONNX::onnx_proto>,ONNX::onnx_proto,onnx_proto>)
 
 # Operators register themselves, so the linker must keep files that nothing refers to.
 add_library(pdiff_runtime INTERFACE)

@@ -1,0 +1,54 @@
+#include <google/protobuf/io/coded_stream.h>
+
+#include "runtime/io/context.h"
+#include "runtime/io/model_file.h"
+#include "runtime/io/onnx/functions.h"
+#include "runtime/io/onnx/graph_reader.h"
+
+namespace pdiff {
+namespace {
+
+/// Says what a file is that people mistake for a model.
+std::string_view why_unreadable(std::string_view bytes) {
+  if (bytes.empty()) return "the file is empty";
+  if (bytes.starts_with("PK\3\4")) return "this is a zip archive or a PyTorch checkpoint, not an ONNX model";
+  if (bytes.starts_with("\x1f\x8b")) return "this is a gzip file; unpack the model first";
+  if (bytes.starts_with("<")) return "this is a web page, not an ONNX model; download the raw file";
+  if (bytes.starts_with("\x08")) return "the model is truncated or damaged, or nests far past the limit";
+  return "this is not an ONNX model";
+}
+
+const onnx::ModelProto& parse(std::string_view bytes, ModelSource& source) {
+  require(bytes.size() <= INT32_MAX,
+          "the file is above ONNX's limit of 2 GiB; larger models keep weights in a sidecar");
+  auto& proto = source.make<onnx::ModelProto>();
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  // A subgraph is three messages deep. The slack lets the reader, which knows the cause, be the one that refuses.
+  stream.SetRecursionLimit(16 * kMaxNesting);
+  require(proto.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage() && proto.has_graph(), "{}",
+          why_unreadable(bytes));
+  return proto;
+}
+
+}  // namespace
+
+Model load_model(const std::string& path, const std::vector<std::string>& companions) {
+  require(!path.empty(), "the name of the model file is empty");
+  const auto source = std::make_shared<ModelSource>(path, companions);
+  return within(path, [&] {
+    const onnx::ModelProto& proto = parse(map_file(path).view, *source);
+    return read_model(proto, *source);
+  });
+}
+
+Model parse_model(std::string_view bytes) {
+  const auto source = std::make_shared<ModelSource>("", std::vector<std::string>{});
+  return within(source->name, [&] { return read_model(parse(bytes, *source), *source); });
+}
+
+void check_weights(const Model& model) {
+  if (model.origin) within(model.path, [&] { model.origin->source->sidecars.map_all(); });
+}
+
+}  // namespace pdiff

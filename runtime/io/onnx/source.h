@@ -1,0 +1,59 @@
+#pragma once
+
+// The headers of this folder include protobuf. Nothing outside the folder includes them.
+
+#include <onnx/onnx_pb.h>
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <variant>
+
+#include "runtime/graph/graph.h"
+#include "runtime/io/sidecar.h"
+
+namespace pdiff {
+
+struct ModelSource;
+
+struct Origin {
+  using Message = std::variant<const onnx::ModelProto*, const onnx::GraphProto*, const onnx::NodeProto*,
+                               const onnx::ValueInfoProto*, const onnx::TensorProto*, const onnx::SparseTensorProto*>;
+
+  const ModelSource* source;
+  Message message;
+};
+
+/// Null where there is no origin, or one of another kind.
+template <class Proto>
+const Proto* proto_of(const std::shared_ptr<const Origin>& origin) {
+  const Proto* const* message = origin ? std::get_if<const Proto*>(&origin->message) : nullptr;
+  return message != nullptr ? *message : nullptr;
+}
+
+/// A parsed file. Each of its origins, and each tensor that lies inside it, keeps it alive.
+struct ModelSource : Storage, std::enable_shared_from_this<ModelSource> {
+  ModelSource(const std::string& path, const std::vector<std::string>& companions)
+      : name(path.empty() ? "the model" : path), sidecars(path, companions), protection(protect_file(path)) {}
+
+  std::shared_ptr<const Origin> origin_of(Origin::Message message) {
+    return {shared_from_this(), &origins.emplace_back(Origin{this, message})};
+  }
+
+  /// For messages that are not part of the file's own tree, but must live as long.
+  template <class Proto>
+  Proto& make() {
+    return *static_cast<Proto*>(Proto::default_instance().New(&arena));
+  }
+
+  std::string name;
+  Sidecars sidecars;
+  std::shared_ptr<const void> protection;
+  google::protobuf::Arena arena;
+  std::deque<Origin> origins;
+};
+
+/// "ai.onnx" is another name for the empty domain.
+inline std::string canonical_domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
+
+}  // namespace pdiff
