@@ -1,3 +1,4 @@
+find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
 find_package(LibArchive REQUIRED)
 # Only its own config file knows what a current protobuf links to, and Debian's ships none.
@@ -10,6 +11,7 @@ find_package(ONNX REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(pdiff_runtime_objects STATIC ${sources})
 target_link_libraries(pdiff_runtime_objects PUBLIC pdiff::kernels fmt::fmt)
+target_link_libraries(pdiff_runtime_objects PRIVATE Eigen3::Eigen)
 target_link_libraries(pdiff_runtime_objects PRIVATE LibArchive::LibArchive protobuf::libprotobuf
   $<IF:$<TARGET_EXISTS:ONNX::onnx_proto>,ONNX::onnx_proto,onnx_proto>)
 

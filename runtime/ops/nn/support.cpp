@@ -1,0 +1,123 @@
+#include "runtime/ops/nn/support.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+namespace pdiff::nn {
+
+Value operator+(Value a, Value b) { return prim::binary(BinaryOp::add, a, b); }
+Value operator-(Value a, Value b) { return prim::binary(BinaryOp::sub, a, b); }
+Value operator*(Value a, Value b) { return prim::binary(BinaryOp::mul, a, b); }
+Value operator/(Value a, Value b) { return prim::binary(BinaryOp::div, a, b); }
+Value operator*(Value a, double factor) { return factor == 1 ? a : a * prim::scalar(a, factor); }
+
+Value with_rank(Value x, int64_t rank, std::string_view what) {
+  if (x) require(x.rank() == rank, "{} must have rank {}, but has shape {}", what, rank, Listed{x.shape()});
+  return x;
+}
+
+Value with_shape(Value x, const Shape& shape, std::string_view what) {
+  if (x) require(x.shape() == shape, "{} must have shape {}, not {}", what, Listed{shape}, Listed{x.shape()});
+  return x;
+}
+
+Value with_type(Value x, DType dtype, std::string_view what) {
+  if (x) require(x.dtype() == dtype, "{} must be {}, not {}", what, name_of(dtype), name_of(x.dtype()));
+  return x;
+}
+
+Value fitting(Value x, const Shape& shape, std::string_view what) {
+  if (!x) return x;
+  const auto fits = [](int64_t from, int64_t to) { return from == 1 || from == to; };
+  require(x.rank() <= std::ssize(shape) && std::equal(x.shape().rbegin(), x.shape().rend(), shape.rbegin(), fits),
+          "{} has shape {}, which does not broadcast to {}", what, Listed{x.shape()}, Listed{shape});
+  return x;
+}
+
+Value float_input(const Op& op, size_t index) {
+  const Value x = op.input(index);
+  require(x.dtype() == DType::f32, "input {} is {}; only floats of up to 32 bits are supported", index,
+          name_of(x.dtype()));
+  return x;
+}
+
+int64_t positive_attribute(const Node& node, std::string_view name, std::optional<int64_t> fallback) {
+  const int64_t value = fallback ? node.get_int(name, *fallback) : node.get<int64_t>(name);
+  require(value >= 1 && value <= INT32_MAX, "attribute '{}' is {}, but must be from 1 to {}", name, value, INT32_MAX);
+  return value;
+}
+
+size_t choice(const Node& node, std::string_view name, std::initializer_list<std::string_view> choices) {
+  const std::string value = node.get_string(name, *choices.begin());
+  const auto* found = std::find(choices.begin(), choices.end(), value);
+  require(found != choices.end(), "attribute '{}' has the unsupported value '{}'", name, value);
+  return found - choices.begin();
+}
+
+void refuse_inputs(const Op& op, std::initializer_list<size_t> indices, std::string_view what) {
+  for (const size_t index : indices) require(!op.optional_input(index), "input {} ({}) is not supported", index, what);
+}
+
+Shape dims(Value x, int64_t begin, int64_t end) {
+  end = std::min(end, x.rank());
+  require(begin >= 0 && begin <= end, "shape {} has too few axes", Listed{x.shape()});
+  return {x.shape().begin() + begin, x.shape().begin() + end};
+}
+
+int64_t extent(Value x, int64_t begin, int64_t end) { return element_count(dims(x, begin, end)); }
+
+Shape joined(Shape head, const Shape& tail) {
+  for (const int64_t size : tail) head.push_back(size);
+  return head;
+}
+
+Value permute(Value x, std::initializer_list<int64_t> permutation) {
+  return prim::transpose(x, {permutation.begin(), permutation.size()});
+}
+
+Value along_axis(Value vector, int64_t axis, int64_t rank) {
+  if (!vector) return vector;
+  Shape shape(rank, 1);
+  shape[resolve_axis(axis, rank)] = vector.size();
+  return prim::reshape(vector, shape);
+}
+
+Value concat(std::initializer_list<Value> parts, int64_t axis) {
+  return prim::concat({parts.begin(), parts.size()}, axis);
+}
+
+Value cast(const Op& op, Value x, DType to) {
+  if (x.dtype() == to) return x;
+  return to == DType::f32 ? prim::widen(x) : op.call("Cast", {x}, {{"to", static_cast<int64_t>(to)}});
+}
+
+Value positions(const Op& op, int64_t count) {
+  constexpr int64_t kExactCount = int64_t{1} << 24;
+  require(count <= kExactCount, "{} positions are above the limit of {}", count, kExactCount);
+  Tensor values(DType::f32, {count});
+  std::iota(values.values<float>().begin(), values.values<float>().end(), 0.0F);
+  return prim::constant(op.program(), values);
+}
+
+Value plus(const Op& op, Value x, Value bias) {
+  if (!bias) return x;
+  return x.dtype() == DType::f32 ? x + bias : op.call("Add", {x, bias});
+}
+
+Value activate(const Op& op, std::string_view name, Value x, const std::vector<float>& parameters) {
+  if (name == "Clip") {
+    require(parameters.size() == 2, "activation Clip needs two parameters");
+    return op.call(name, {x, prim::scalar(x, parameters[0]), prim::scalar(x, parameters[1])});
+  }
+  constexpr std::array<std::string_view, 11> kKnown{"Identity",        "Relu",        "Tanh",      "Sigmoid",
+                                                    "LeakyRelu",       "HardSigmoid", "HardSwish", "Elu",
+                                                    "ThresholdedRelu", "Softsign",    "Softplus"};
+  require(std::ranges::count(kKnown, name) > 0, "activation '{}' is not supported", name);
+  std::vector<Attribute> attributes;
+  if (!parameters.empty()) attributes.push_back({"alpha", parameters[0]});
+  if (parameters.size() > 1) attributes.push_back({"beta", parameters[1]});
+  return op.call(name, {x}, attributes);
+}
+
+}  // namespace pdiff::nn

@@ -1,0 +1,103 @@
+#include "runtime/ops/quantized/codes.h"
+
+#include <algorithm>
+
+#include "runtime/graph/convert.h"
+#include "runtime/ops/nn/support.h"
+
+namespace pdiff::nn {
+namespace {
+
+using kernels::IntegerRange;
+
+IntegerRange code_range(DType dtype) {
+  const auto range = range_of(dtype);
+  if (!range) fail("{} is not a quantized integer type", name_of(dtype));
+  return *range;
+}
+
+/// The least and the greatest zero point. Knowing them spares passes over the data and tightens exact sums.
+std::pair<double, double> bounds_of(Value zero_point) {
+  if (!zero_point || zero_point.size() == 0) return {0, 0};
+  const auto [least, greatest] = std::ranges::minmax(to_doubles(prim::read(zero_point)));
+  return {least, greatest};
+}
+
+IntegerRange shifted(IntegerRange range, double least, double greatest) {
+  return {range.min - static_cast<int32_t>(greatest), range.max - static_cast<int32_t>(least)};
+}
+
+/// Rounding before the zero point is added keeps ties even; `round` saturates, and counts what it clips.
+Value round_and_shift(Value scaled, Value zero_point, DType dtype) {
+  const Value codes = prim::unary(UnaryOp::round_even, scaled) + prim::widen(zero_point);
+  return prim::narrow(prim::round(codes, Rounding::to(code_range(dtype))), dtype);
+}
+
+}  // namespace
+
+Value per_tensor(Value x, std::string_view what) {
+  if (!x) return x;
+  require(x.size() == 1, "{} must be a single value, but has shape {}", what, Listed{x.shape()});
+  return prim::reshape(x, {});
+}
+
+Value per_tensor_or_axis(Value parameter, Value x, int64_t axis, std::string_view what) {
+  if (!parameter || parameter.size() == 1) return per_tensor(parameter, what);
+  require(parameter.shape() == Shape{x.dim(axis)}, "{} has shape {}, but axis {} of shape {} needs 1 or {} values",
+          what, Listed{parameter.shape()}, axis, Listed{x.shape()}, x.dim(axis));
+  return along_axis(parameter, axis, x.rank());
+}
+
+Scaling tensor_scaling(const Op& op, size_t index) {
+  return {per_tensor(float_input(op, index), "a scale"), per_tensor(op.optional_input(index + 1), "a zero point")};
+}
+
+Centered center(Value x, Value zero_point) {
+  const IntegerRange range = code_range(x.dtype());
+  if (!zero_point) return {prim::widen(x), range};
+  require(bits_of(x.dtype()) <= 8, "{} is not an 8-bit type", name_of(x.dtype()));
+  fitting(with_type(zero_point, x.dtype(), "the zero point"), x.shape(), "the zero point");
+  return {prim::widen(x) - prim::widen(zero_point), shifted(range, range.min, range.max)};
+}
+
+Value to_codes(Value scaled, Value zero_point, DType dtype) {
+  const auto [least, greatest] = bounds_of(with_type(zero_point, dtype, "the zero point"));
+  if (least != greatest) return round_and_shift(scaled, zero_point, dtype);
+  // Rounding about zero also counts the values that are flushed to it.
+  const Value centered = prim::round(scaled, Rounding::to(shifted(code_range(dtype), least, least)));
+  return prim::narrow(least == 0 ? centered : centered + prim::scalar(centered, least), dtype);
+}
+
+Value quantize(Value x, const Scaling& scaling, DType dtype) {
+  return to_codes(x / scaling.scale, scaling.zero_point, dtype);
+}
+
+Value dequantize(Value x, const Scaling& scaling) {
+  const auto [least, greatest] = bounds_of(with_type(scaling.zero_point, x.dtype(), "the zero point"));
+  Value codes = prim::widen(x);
+  if (least != 0 || greatest != 0) codes = codes - prim::widen(scaling.zero_point);
+  if (const auto stored = range_of(x.dtype())) {
+    const IntegerRange range = shifted(*stored, least, greatest);
+    if (range.max - range.min <= UINT16_MAX) return prim::dequantize({codes, range, scaling.scale});
+  }
+  return codes * scaling.scale;
+}
+
+DynamicCodes quantize_dynamically(Value x, bool per_row) {
+  const Value zero = prim::scalar(x, 0);
+  const auto bound = [&](ReduceOp reduce, BinaryOp with_zero) {
+    if (x.size() == 0) return zero;
+    if (per_row) return prim::binary(with_zero, prim::reduce_rows(reduce, x), zero);
+    const Value rows = prim::reduce_rows(reduce, x.rank() == 0 ? prim::reshape(x, {1}) : x);
+    return prim::binary(with_zero, prim::reshape(prim::reduce_rows(reduce, prim::reshape(rows, {rows.size()})), {}),
+                        zero);
+  };
+  const Value low = bound(ReduceOp::min, BinaryOp::min);
+  const Value width = bound(ReduceOp::max, BinaryOp::max) - low;
+  const Value scale =
+      prim::select(prim::binary(BinaryOp::equal, width, zero), prim::scalar(x, 1), width / prim::scalar(x, UINT8_MAX));
+  const Value zero_point = prim::narrow(prim::round(zero - low / scale, Rounding::to(kernels::kU8)), DType::u8);
+  return {round_and_shift(x / scale, zero_point, DType::u8), {scale, zero_point}};
+}
+
+}  // namespace pdiff::nn
