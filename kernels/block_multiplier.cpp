@@ -1,0 +1,111 @@
+#include "kernels/block_multiplier.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <stdexcept>
+
+#include "kernels/dispatch.h"
+#include "kernels/workspace.h"
+
+namespace pdiff::kernels {
+namespace {
+
+int64_t largest_magnitude(IntegerRange range, int32_t offset = 0) {
+  return std::max({std::abs(int64_t{range.min} - offset), std::abs(int64_t{range.max} - offset), int64_t{1}});
+}
+
+/// No offset is cheapest; otherwise the middle of the range makes the factors smallest.
+int32_t offset_for(IntegerRange range) {
+  const int64_t width = int64_t{range.max} - range.min + 1;
+  if (width < 1 || width > 65536) throw std::invalid_argument("An exact sum needs ranges of 1 to 65536 integers");
+  return range.min >= INT16_MIN && range.max <= INT16_MAX ? 0 : static_cast<int32_t>(range.min + width / 2);
+}
+
+IntegerPlan plan_for(const Summation& summation, int64_t depth) {
+  // Below this depth, carrying into 64 bits costs more than a second digit.
+  constexpr int64_t kShortestStep = 64;
+  IntegerPlan plan{offset_for(summation.a_range), offset_for(summation.b_range)};
+  const int64_t a = largest_magnitude(summation.a_range, plan.a_offset);
+  int64_t safe_depth = INT32_MAX / (a * largest_magnitude(summation.b_range, plan.b_offset));
+  if (safe_depth < kShortestStep) {
+    plan.b_digits = 2;
+    safe_depth = INT32_MAX / (a * 255);
+  }
+  plan.max_depth = std::min(safe_depth / kPanelDepthStep * kPanelDepthStep, IntegerPlan::kMaxDepth);
+  plan.sums_fit_double =
+      largest_magnitude(summation.a_range) * largest_magnitude(summation.b_range) < (int64_t{1} << 51) / depth;
+  return plan;
+}
+
+/// Calls `use` with `x`, or with a dense copy unless its strides are `usable`.
+template <class Use>
+void with_dense(bool usable, ConstMatrix x, Extent extent, const Use& use) {
+  if (usable) return use(x);
+  const WorkspaceOf<float> copy(extent.rows * extent.cols);
+  for (int64_t r = 0; r < extent.rows; ++r)
+    for (int64_t c = 0; c < extent.cols; ++c) copy.data()[r * extent.cols + c] = *x.at(r, c).data;  // COPY
+  use(ConstMatrix{copy.data(), extent.cols});
+}
+
+template <class Use>
+void with_usable_a(ConstMatrix a, BlockShape shape, const Use& use) {
+  with_dense(a.col_stride == 1, a, {shape.rows, shape.depth}, use);
+}
+
+template <class Use>
+void with_usable_b(ConstMatrix b, Extent extent, const Use& use) {
+  with_dense(b.col_stride == 1 || b.row_stride == 1, b, extent, use);
+}
+
+}  // namespace
+
+BlockMultiplier::BlockMultiplier(const Summation& summation, int64_t depth)
+    : summation_(summation),
+      depth_(depth),
+      plan_(exact() ? plan_for(summation, depth) : IntegerPlan{}),
+      floats_(active_kernels<FloatGemmKernels>()),
+      integers_(active_kernels<IntegerGemmKernels>()) {}
+
+int64_t BlockMultiplier::step_depth(int64_t wanted) const {
+  const int64_t limit = exact() ? std::min(wanted, plan_.max_depth) : wanted;
+  if (depth_ <= limit) return depth_;
+  return round_up(divide_up(depth_, divide_up(depth_, limit)), kPanelDepthStep);
+}
+
+int64_t BlockMultiplier::packed_bytes(Extent b) const {
+  return 4 * round_up(b.cols, tile().cols) *
+         (exact() ? integer_panel_height(plan_, b.rows) : float_panel_height(b.rows));
+}
+
+void BlockMultiplier::pack(ConstMatrix b, Extent extent, void* packed) const {
+  with_usable_b(b, extent, [&](ConstMatrix usable) {
+    if (exact()) return integers_.pack(plan_, usable, extent, static_cast<int32_t*>(packed));
+    floats_.pack(usable, extent, static_cast<float*>(packed));
+  });
+}
+
+void BlockMultiplier::add(ConstMatrix a, const void* packed, const Sums& sums, BlockShape shape, int64_t k) const {
+  const bool first = k == 0, last = k + shape.depth == depth_;
+  with_usable_a(a, shape, [&](ConstMatrix usable) {
+    switch (summation_.kind) {
+      case Summation::Kind::float32:
+        return floats_.multiply(usable, static_cast<const float*>(packed), sums.floats, shape, first);
+      case Summation::Kind::narrow:
+        if (floats_.multiply_narrow == nullptr) throw std::logic_error("Narrow sums are not built yet");
+        return floats_.multiply_narrow(summation_.format, usable, static_cast<const float*>(packed), sums.floats, shape,
+                                       first);
+      case Summation::Kind::exact:
+        return integers_.multiply(plan_, usable, static_cast<const int32_t*>(packed),
+                                  {sums.integers, sums.integer_stride, first, last ? sums.floats : Matrix{}}, shape);
+    }
+  });
+}
+
+void BlockMultiplier::add_unpacked(ConstMatrix a, ConstMatrix b, Matrix sums, BlockShape shape, int64_t k) const {
+  with_usable_a(a, shape, [&](ConstMatrix usable_a) {
+    with_usable_b(b, {shape.depth, shape.cols},
+                  [&](ConstMatrix usable_b) { floats_.multiply_unpacked(usable_a, usable_b, sums, shape, k == 0); });
+  });
+}
+
+}  // namespace pdiff::kernels

@@ -1,0 +1,223 @@
+#include "kernels/simd/panels.h"
+
+namespace pdiff::kernels::PDIFF_ISA {
+namespace {
+
+PDIFF_INLINE Ints load_ints(const int32_t* from) { return Ints::load_unaligned(from); }
+
+/// The low halves of both, in each lane.
+PDIFF_INLINE Ints pair_lanes(Ints even, Ints odd) { return (even & Ints(0xFFFF)) | (odd << 16); }
+
+// `add_products` adds both products of a pair of `a`, in every lane, and two rows of `b`, as `pair_rows` joins them.
+#if defined(__aarch64__)
+PDIFF_INLINE Ints pair_rows(Ints even, Ints odd) { return vreinterpretq_s32_s16(vmovn_high_s32(vmovn_s32(even), odd)); }
+
+PDIFF_INLINE Ints add_products(Ints sums, Ints a, Ints b) {
+  const int16x8_t pair = vreinterpretq_s16_s32(a), rows = vreinterpretq_s16_s32(b);
+  return vmlal_high_laneq_s16(vmlal_laneq_s16(sums, vget_low_s16(rows), pair, 0), rows, pair, 1);
+}
+#else
+PDIFF_INLINE Ints pair_rows(Ints even, Ints odd) { return pair_lanes(even, odd); }
+
+PDIFF_INLINE Ints add_products(Ints sums, Ints a, Ints b) {
+#if defined(PDIFF_ISA_AVX512)
+  __m512i result = _mm512_add_epi32(sums, _mm512_madd_epi16(a, b));
+#elif defined(PDIFF_ISA_AVX2)
+  __m256i result = _mm256_add_epi32(sums, _mm256_madd_epi16(a, b));
+#else
+  __m128i result = _mm_add_epi32(sums, _mm_madd_epi16(a, b));
+#endif
+  // Without this, GCC regroups the additions of a tile until its sums no longer fit the registers.
+  asm("" : "+v"(result));
+  return result;
+}
+#endif
+
+void pack(const IntegerPlan& plan, ConstMatrix b, Extent extent, int32_t* packed) {
+  const int64_t height = integer_panel_height(plan, extent.rows);
+  const int64_t low_digit = (height - 1) / 2 * kTileCols;
+  const bool split = plan.b_digits == 2;
+  const Ints offset(plan.b_offset);
+  for_each_square(b, extent, [&](int64_t row, int64_t col, const Square& square) {
+    int32_t* panel = packed + panel_offset(col, height);
+    int32_t* column_sums = panel + (height - 1) * kTileCols;
+    Ints sums = row == 0 ? Ints(0) : load_ints(column_sums);
+    const auto value = [&](int i) { return row + i < extent.rows ? xsimd::to_int(square[i]) - offset : Ints(0); };
+    PDIFF_UNROLL
+    for (int i = 0; i < kLanes; i += 2) {
+      const Ints even = value(i), odd = value(i + 1);
+      sums += even + odd;
+      int32_t* to = panel + (row + i) * (kTileCols / 2);
+      if (split) {
+        pair_rows(even >> 8, odd >> 8).store_unaligned(to);
+        pair_rows(even & Ints(255), odd & Ints(255)).store_unaligned(to + low_digit);
+      } else {
+        pair_rows(even, odd).store_unaligned(to);
+      }
+    }
+    sums.store_unaligned(column_sums);
+  });
+}
+
+/// One tile's rows of `a` as pairs of 16-bit integers.
+struct Strip {
+  alignas(kCacheLine) int32_t pairs[kTileRows][IntegerPlan::kMaxDepth / 2];
+  /// What the offsets add to each sum of a row, apart from the share of its column.
+  int64_t corrections[kTileRows];
+};
+
+void convert_row(const IntegerPlan& plan, const float* a, int64_t depth, int32_t* pairs, int64_t& correction) {
+  const Ints offset(plan.a_offset);
+  Ints sums(0);
+  const auto convert = [&](int64_t k, Floats low, Floats high) {
+    const Ints even = xsimd::to_int(shuffle_lanes<EveryOther<0>>(low, high)) - offset;
+    const Ints odd = xsimd::to_int(shuffle_lanes<EveryOther<1>>(low, high)) - offset;
+    sums += even + odd;
+    pair_lanes(even, odd).store_unaligned(pairs + k / 2);
+  };
+  int64_t k = 0;
+  for (; k + 2 * kLanes <= depth; k += 2 * kLanes) convert(k, load(a + k), load(a + k + kLanes));
+  if (k < depth) {
+    const auto load_padded = [&](int64_t at) {
+      const int64_t count = at_most(kLanes, depth - at);
+      return select(first_lanes(count), load_first(a + at, count), Floats(static_cast<float>(plan.a_offset)));
+    };
+    convert(k, load_padded(k), load_padded(at_most(depth, k + kLanes)));
+  }
+  correction = plan.b_offset == 0 ? 0 : plan.b_offset * (xsimd::hadd(sums) + depth * plan.a_offset);
+}
+
+struct TileSums {
+  alignas(kCacheLine) int32_t values[kTileRows][kTileCols];
+};
+
+template <int rows, int vectors>
+[[gnu::noinline]] void multiply_panel(const Strip& a, const int32_t* panel, int64_t pairs, int32_t* out) {
+  Ints sums[rows][vectors];
+  PDIFF_UNROLL
+  for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = Ints(0);
+#pragma GCC unroll 2
+  for (int64_t k = 0; k < pairs; ++k) {
+    Ints b[vectors];
+    PDIFF_UNROLL
+    for (int v = 0; v < vectors; ++v) b[v] = load_ints(panel + k * kTileCols + v * kLanes);
+    PDIFF_UNROLL
+    for (int row = 0; row < rows; ++row) {
+      const Ints factor(a.pairs[row][k]);
+      PDIFF_UNROLL
+      for (int v = 0; v < vectors; ++v) sums[row][v] = add_products(sums[row][v], factor, b[v]);
+    }
+  }
+  PDIFF_UNROLL
+  for (int i = 0; i < rows * vectors; ++i) {
+    sums[i / vectors][i % vectors].store_unaligned(out + i / vectors * kTileCols + i % vectors * kLanes);
+  }
+}
+
+// The compiler's own vectors, as xsimd 8 converts between neither 32 and 64 bits nor 64-bit integers and floats.
+constexpr int kWideLanes = kLanes / 2;
+using Wide = int64_t __attribute__((vector_size(8 * kWideLanes)));
+using WideDoubles = double __attribute__((vector_size(8 * kWideLanes)));
+using HalfInts = int32_t __attribute__((vector_size(4 * kWideLanes)));
+using HalfFloats = float __attribute__((vector_size(4 * kWideLanes)));
+
+template <class Vector, class T>
+PDIFF_INLINE Vector load_lanes(const T* from, int64_t count = kWideLanes) {
+  Vector result{};
+  std::memcpy(&result, from, count * sizeof(T));
+  return result;
+}
+
+PDIFF_INLINE Wide load_widened(const int32_t* from) {
+#if defined(PDIFF_ISA_AVX2)
+  return (Wide)_mm256_cvtepi32_epi64(load_lanes<__m128i>(from));  // GCC 12 would take four instructions
+#else
+  return __builtin_convertvector(load_lanes<HalfInts>(from), Wide);
+#endif
+}
+
+PDIFF_INLINE HalfFloats round_to_floats(Wide sums, bool fit_double) {
+  if (!fit_double) return __builtin_convertvector(sums, HalfFloats);
+  // Added to the bits of 1.5 * 2^52, an integer lands in the low bits of that double's mantissa.
+  const WideDoubles anchor = WideDoubles{} + 0x1.8p52;
+  return __builtin_convertvector((WideDoubles)(sums + (Wide)anchor) - anchor, HalfFloats);
+}
+
+/// Adds a tile's 32-bit sums and the offsets' share to `count` columns of the 64-bit sums.
+PDIFF_INLINE void carry(const IntegerPlan& plan, const Strip& strip, const TileSums (&digits)[2],
+                        const int32_t* column_sums, int rows, int64_t col, int64_t count, const IntegerSums& sums) {
+  const Wide column_share = plan.a_offset == 0 ? Wide{} : load_widened(column_sums + col) * int64_t{plan.a_offset};
+  for (int row = 0; row < rows; ++row) {
+    Wide total = load_widened(&digits[0].values[row][col]);
+    if (plan.b_digits == 2) total = total * 256 + load_widened(&digits[1].values[row][col]);
+    total += column_share + strip.corrections[row];
+    if (!sums.first) total += load_lanes<Wide>(sums.data + row * sums.row_stride + col, count);
+    if (sums.rounded.data != nullptr) {
+      const HalfFloats rounded = round_to_floats(total, plan.sums_fit_double);
+      std::memcpy(sums.rounded.at(row, col).data, &rounded, count * sizeof(float));
+    } else {
+      std::memcpy(sums.data + row * sums.row_stride + col, &total, count * sizeof(int64_t));
+    }
+  }
+}
+
+/// Everything by value, so that no store to the sums can seem to change it.
+[[gnu::noinline]] void carry_tile(IntegerPlan plan, const Strip& strip, const TileSums (&digits)[2],
+                                  const int32_t* column_sums, int rows, int64_t cols, IntegerSums sums) {
+  int64_t col = 0;
+  for (; col + kWideLanes <= cols; col += kWideLanes) {
+    carry(plan, strip, digits, column_sums, rows, col, kWideLanes, sums);
+  }
+  if (col < cols) carry(plan, strip, digits, column_sums, rows, col, cols - col, sums);
+}
+
+PDIFF_INLINE void prefetch_tile(const IntegerSums& sums) {
+  for (int row = 0; row < kTileRows; ++row) {
+    if (sums.data != nullptr) {
+      for (int col = 0; col < kTileCols; col += 8) prefetch(sums.data, row * sums.row_stride + col);
+    }
+    if (sums.rounded.data != nullptr) prefetch(sums.rounded.data, row * sums.rounded.row_stride + kTileCols - 1);
+  }
+}
+
+void multiply(const IntegerPlan& plan, ConstMatrix a, const int32_t* packed, const IntegerSums& sums,
+              BlockShape shape) {
+  const int64_t height = integer_panel_height(plan, shape.depth), pairs = divide_up(shape.depth, 2);
+  const int64_t low_digit = (height - 1) / 2 * kTileCols;
+  RowPrefetcher next_a(a, shape);
+  Strip strip;
+  TileSums digits[2];
+  for (int64_t row = 0; row < shape.rows; row += kTileRows) {
+    const int rows = static_cast<int>(at_most(kTileRows, shape.rows - row));
+    for (int i = 0; i < rows; ++i) {
+      convert_row(plan, a.at(row + i, 0).data, shape.depth, strip.pairs[i], strip.corrections[i]);
+    }
+    next_a.start(row + kTileRows);
+    for (int64_t col = 0; col < shape.cols; col += kTileCols) {
+      const int64_t cols = at_most(kTileCols, shape.cols - col);
+      IntegerSums tile = sums;
+      if (sums.data != nullptr) tile.data += row * sums.row_stride + col;
+      if (sums.rounded.data != nullptr) tile.rounded = sums.rounded.at(row, col);
+      next_a.step();
+      prefetch_tile(tile);
+      const int32_t* panel = packed + col * height;
+      for (int digit = 0; digit < plan.b_digits; ++digit) {
+        const int32_t* b = panel + digit * low_digit;
+        int32_t* out = digits[digit].values[0];
+        with_constant_rows(rows, [&](auto count) {
+          if (cols > kTileCols - kLanes) return multiply_panel<count, kTileVectors>(strip, b, pairs, out);
+          for (int64_t i = 0; i < cols; i += kLanes) multiply_panel<count, 1>(strip, b + i, pairs, out + i);
+        });
+      }
+      carry_tile(plan, strip, digits, panel + (height - 1) * kTileCols, rows, cols, tile);
+    }
+  }
+}
+
+}  // namespace
+
+constexpr IntegerGemmKernels kIntegerGemm{{kTileRows, kTileCols}, pack, multiply};
+
+}  // namespace pdiff::kernels::PDIFF_ISA
+
+PDIFF_EXPORT_KERNELS(IntegerGemmKernels, kIntegerGemm)

@@ -1,0 +1,115 @@
+#pragma once
+
+#include "kernels/gemm_kernels.h"
+#include "kernels/simd/simd.h"
+
+namespace pdiff::kernels::PDIFF_ISA {
+
+// A tile's sums, one row of `b`, one value of `a` and a product must fit the registers:
+// 24 + 4 + 2 of 32, or 12 + 2 + 2 of 16.
+inline constexpr int kTileRows = 6;
+#if defined(PDIFF_ISA_AVX512) || defined(__aarch64__)
+inline constexpr int kTileVectors = 4;
+#else
+inline constexpr int kTileVectors = 2;
+#endif
+inline constexpr int kTileCols = kTileVectors * kLanes;
+
+inline constexpr int64_t kCacheLine = 64;
+
+PDIFF_INLINE int64_t at_most(int64_t limit, int64_t count) { return count < limit ? count : limit; }
+
+/// Calls `body(std::integral_constant<int, rows>)`, for 1 to kTileRows rows.
+template <int limit = kTileRows, class Body>
+PDIFF_INLINE void with_constant_rows(int64_t rows, const Body& body) {
+  if constexpr (limit > 1) {
+    if (rows < limit) return with_constant_rows<limit - 1>(rows, body);
+  }
+  body(std::integral_constant<int, limit>{});
+}
+
+/// Asks for the line `offset` elements after `base`, which need not lie in the same array.
+template <class T>
+PDIFF_INLINE void prefetch(const T* base, int64_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(T)));
+}
+
+/// Fetches the next tile's rows of `a` a little at a time. They are too short for the hardware to see them coming.
+class RowPrefetcher {
+ public:
+  PDIFF_INLINE RowPrefetcher(ConstMatrix a, BlockShape shape)
+      : a_(a), depth_(shape.depth), lines_per_step_(divide_up(shape.depth * kTileCols, shape.cols * kStride)) {}
+
+  PDIFF_INLINE void start(int64_t row) {
+    row_ = row;
+    col_ = 0;
+  }
+
+  PDIFF_INLINE void step() {
+    for (int64_t line = 0; line < lines_per_step_ && col_ < depth_; ++line, col_ += kStride) {
+      PDIFF_UNROLL
+      for (int row = 0; row < kTileRows; ++row) prefetch(a_.data, (row_ + row) * a_.row_stride + col_);
+    }
+  }
+
+ private:
+  static constexpr int64_t kStride = kCacheLine / sizeof(float);
+
+  ConstMatrix a_;
+  int64_t depth_;
+  int64_t lines_per_step_;
+  int64_t row_ = 0;
+  int64_t col_ = 0;
+};
+
+template <int parity>
+struct EveryOther {
+  static constexpr int lane(int i) { return 2 * i + parity; }
+};
+
+using Square = Floats[kLanes];
+
+/// Reads up to kLanes runs of up to kLanes floats, with zeros for the rest.
+PDIFF_INLINE void load_square(const float* from, int64_t stride, int64_t runs, int64_t length, Square& square) {
+  if (runs >= kLanes && length >= kLanes) {
+    PDIFF_UNROLL
+    for (int run = 0; run < kLanes; ++run) square[run] = load(from + run * stride);
+    return;
+  }
+  PDIFF_UNROLL
+  for (int run = 0; run < kLanes; ++run) {
+    square[run] = run < runs ? load_first(from + run * stride, at_most(kLanes, length)) : Floats(0.0F);
+  }
+}
+
+/// Calls `visit(row, col, rows)` on the squares that cover `b`, in the order in which they lie in memory.
+template <class Visit>
+PDIFF_INLINE void for_each_square(ConstMatrix b, Extent extent, const Visit& visit) {
+  if (b.col_stride == 1) {
+    for (int64_t row = 0; row < extent.rows; row += kLanes) {
+      for (int64_t col = 0; col < extent.cols; col += kLanes) {
+        Square square;
+        load_square(b.at(row, col).data, b.row_stride, extent.rows - row, extent.cols - col, square);
+        visit(row, col, square);
+      }
+    }
+    return;
+  }
+  for (int64_t col = 0; col < extent.cols; col += kLanes) {
+    for (int64_t row = 0; row < extent.rows; row += kLanes) {
+      Square square;
+      load_square(b.at(row, col).data, b.col_stride, extent.cols - col, extent.rows - row, square);
+      transpose_square(square);
+      visit(row, col, square);
+    }
+  }
+}
+
+/// Where column `col` starts among panels of `height` rows.
+PDIFF_INLINE int64_t panel_offset(int64_t col, int64_t height) {
+  const int64_t within = col & (kTileCols - 1);
+  return (col - within) * height + within;
+}
+
+}  // namespace pdiff::kernels::PDIFF_ISA

@@ -1,0 +1,376 @@
+#include "kernels/gemm.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "kernels/attention.h"
+#include "kernels/depthwise.h"
+#include "kernels/isa.h"
+#include "kernels/parallel.h"
+
+namespace pdiff::kernels {
+namespace {
+
+using Values = std::vector<float>;
+
+class Dice {
+ public:
+  explicit Dice(int seed) : engine_(seed) {}
+
+  int64_t between(int64_t low, int64_t high) { return low + static_cast<int64_t>(engine_() % (high - low + 1)); }
+  int64_t one_of(std::initializer_list<int64_t> choices) {
+    return choices.begin()[between(0, static_cast<int64_t>(choices.size()) - 1)];
+  }
+  /// At or next to one of the edges.
+  int64_t near(std::initializer_list<int64_t> edges) { return std::max<int64_t>(one_of(edges) + between(-1, 1), 1); }
+
+  Values noise(int64_t count) {
+    Values values(count);
+    for (float& value : values) value = static_cast<float>(between(-(1 << 23), 1 << 23)) * 0x1p-23F;
+    return values;
+  }
+  Values integers(int64_t count, IntegerRange range) {
+    Values values(count);
+    for (float& value : values) {
+      value = static_cast<float>(one_of({range.min, range.max, between(range.min, range.max)}));
+    }
+    return values;
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+/// Runs `check` on each ISA, with one thread and with two.
+template <class Check>
+void on_every_backend(const Check& check) {
+  const Isa original = active_isa();
+  for (const Isa isa : available_isas()) {
+    for (const int threads : {1, 2}) {
+      SCOPED_TRACE(std::string(name_of(isa)) + ", threads " + std::to_string(threads));
+      set_isa(isa);
+      set_thread_count(threads);
+      check();
+    }
+  }
+  set_isa(original);
+  set_thread_count(0);
+}
+
+testing::AssertionResult same_bits(const Values& actual, const Values& expected) {
+  for (size_t i = 0; i < expected.size(); ++i) {
+    if (std::bit_cast<uint32_t>(actual[i]) == std::bit_cast<uint32_t>(expected[i])) continue;
+    if (std::isnan(actual[i]) && std::isnan(expected[i])) continue;
+    return testing::AssertionFailure() << "element " << i << " is " << actual[i] << ", not " << expected[i];
+  }
+  return testing::AssertionSuccess();
+}
+
+constexpr float kUnwritten = 12345.678F;
+
+/// A batch of matrices in a random layout, served in place or through the scratch.
+class Operand {
+ public:
+  Operand(Dice& dice, int64_t batches, Extent extent, const IntegerRange* range) : copied_(dice.between(0, 3) == 0) {
+    const int64_t gap = dice.one_of({0, 0, 3});
+    switch (dice.between(0, 7)) {
+      case 0: layout_ = {nullptr, 2 * extent.cols + gap, 2}; break;
+      case 1: layout_ = {nullptr, gap == 0, gap != 0}; break;
+      case 2:
+      case 3:
+      case 4: layout_ = {nullptr, 1, extent.rows + gap}; break;
+      default: layout_ = {nullptr, extent.cols + gap, 1};
+    }
+    size_ = std::max<int64_t>((extent.rows - 1) * layout_.row_stride + (extent.cols - 1) * layout_.col_stride + 1, 0);
+    values_ = range != nullptr ? dice.integers(batches * size_, *range) : dice.noise(batches * size_);
+  }
+
+  ConstMatrix matrix(int64_t batch) const {
+    return {values_.data() + batch * size_, layout_.row_stride, layout_.col_stride};
+  }
+  float at(int64_t batch, int64_t row, int64_t col) const { return *matrix(batch).at(row, col).data; }
+
+  ConstMatrix operator()(int64_t batch, Block block, float* scratch) const {
+    if (!copied_) return matrix(batch).at(block.row, block.col);
+    for (int64_t i = 0; i < block.rows * block.cols; ++i) {
+      scratch[i] = at(batch, block.row + i / block.cols, block.col + i % block.cols);
+    }
+    return {scratch, block.cols};
+  }
+
+ private:
+  bool copied_;
+  ConstMatrix layout_;
+  int64_t size_;
+  Values values_;
+};
+
+const IntegerRange* range_of(const Summation& summation, IntegerRange Summation::*side) {
+  return summation.kind == Summation::Kind::exact ? &(summation.*side) : nullptr;
+}
+
+/// For the two formats with infinities, by way of float64.
+float round_to(const FloatFormat& format, float x) {
+  if (!std::isfinite(x) || x == 0) return x;
+  const int exponent = std::max(std::ilogb(x), 1 - format.bias) - format.mantissa_bits;
+  const double rounded = std::ldexp(std::nearbyint(std::ldexp(double{x}, -exponent)), exponent);
+  return std::abs(rounded) >= std::ldexp(2.0, format.bias) ? x * INFINITY : static_cast<float>(rounded);
+}
+
+struct Shape {
+  int64_t batches, m, n, k;
+};
+
+void check_product(Dice& dice, Shape shape, const Summation& summation) {
+  const int64_t m = shape.m, n = shape.n, k = shape.k, size = shape.batches * m * n;
+  SCOPED_TRACE(testing::Message() << shape.batches << " of " << m << " x " << n << " x " << k);
+  const Operand a(dice, shape.batches, {m, k}, range_of(summation, &Summation::a_range));
+  const Operand b(dice, shape.batches, {k, n}, range_of(summation, &Summation::b_range));
+  const bool exact = summation.kind == Summation::Kind::exact;
+
+  Values expected(size);
+  std::vector<int64_t> expected_integers(size);
+  for (int64_t i = 0; i < size; ++i) {
+    for (int64_t step = 0; step < k; ++step) {
+      const float x = a.at(i / (m * n), i / n % m, step), y = b.at(i / (m * n), step, i % n);
+      expected_integers[i] += static_cast<int64_t>(x) * static_cast<int64_t>(y);
+      expected[i] = std::fma(x, y, expected[i]);
+      if (summation.kind == Summation::Kind::narrow) expected[i] = round_to(summation.format, expected[i]);
+    }
+    if (exact) expected[i] = static_cast<float>(expected_integers[i]);
+  }
+
+  const Product product{shape.batches, m, n, k, a, b, summation};
+  on_every_backend([&] {
+    Values c(size, kUnwritten), seen(size, kUnwritten);
+    std::atomic<int64_t> seen_count = 0;
+    multiply(product, c.data(), [&](int64_t batch, Block block, Matrix values) {
+      seen_count += block.rows * block.cols;
+      for (int64_t row = 0; row < block.rows; ++row) {
+        std::copy_n(values.at(row, 0).data, block.cols, &seen[(batch * m + block.row + row) * n + block.col]);
+      }
+    });
+    EXPECT_TRUE(same_bits(c, expected));
+    EXPECT_TRUE(same_bits(seen, expected));
+    EXPECT_EQ(seen_count, size);
+    if (!exact) return;
+    std::vector<int64_t> integers(size, -1);
+    multiply(product, integers.data());
+    EXPECT_TRUE(integers == expected_integers);
+  });
+}
+
+Shape small_shape(Dice& dice) {
+  return {dice.one_of({1, 1, 3}), dice.near({1, 3, 6, 12}), dice.near({1, 4, 8, 16, 24, 32, 64}),
+          dice.near({1, 4, 8, 16, 32, 48})};
+}
+
+/// Each crosses the edges of some kind of block.
+constexpr Shape kEdgeShapes[] = {
+    {1, 133, 17, 515}, {1, 130, 275, 9}, {1, 7, 270, 131}, {1, 50, 70, 530},  {1, 1, 2100, 37},
+    {1, 2, 37, 2100},  {2, 2100, 1, 19}, {1, 33, 1, 2100}, {1, 1030, 2, 520}, {300, 2, 3, 4},
+    {40, 9, 9, 9},     {2, 50, 5, 0},    {1, 0, 5, 5},     {1, 5, 0, 5},      {0, 5, 5, 5},
+};
+
+TEST(Multiply, FloatSumsAreOneChainInOrder) {
+  Dice dice(1);
+  for (int trial = 0; trial < 300; ++trial) check_product(dice, small_shape(dice), {});
+  for (int layouts = 0; layouts < 4; ++layouts) {
+    for (const Shape& shape : kEdgeShapes) check_product(dice, shape, {});
+  }
+}
+
+TEST(Multiply, ExactSumsMatchIntegers) {
+  const IntegerRange shifted{-30000, 35535}, far{1000000, 1000300};
+  const Summation summations[] = {
+      Summation::exact(shifted, kS8),      Summation::exact(kS8, kU16),         Summation::exact(kU8, kS8),
+      Summation::exact(kS16, kS16),        Summation::exact(kU16, {-65535, 0}), Summation::exact(kU16, {-255, 255}),
+      Summation::exact(kU16, {-999, 999}), Summation::exact(far, far),
+  };
+  Dice dice(2);
+  for (const Summation& summation : summations) {
+    for (int trial = 0; trial < 25; ++trial) check_product(dice, small_shape(dice), summation);
+    check_product(dice, {1, 7, 19, 2100}, summation);
+  }
+  for (const Shape& shape : kEdgeShapes) check_product(dice, shape, summations[dice.between(0, 4)]);
+}
+
+/// The dot product of `count` copies of `x` and of `y`.
+template <class Result>
+Result repeated_sum(float x, float y, int64_t count, const Summation& summation) {
+  const auto a = [&](int64_t, Block, float*) { return ConstMatrix{&x, 0, 0}; };
+  const auto b = [&](int64_t, Block, float*) { return ConstMatrix{&y, 0, 0}; };
+  Result sum{};
+  multiply({1, 1, 1, count, a, b, summation}, &sum);
+  return sum;
+}
+
+TEST(Multiply, ExactSumsOfExtremesNeverOverflow) {
+  constexpr int64_t kCount = 5120;
+  on_every_backend([&] {
+    for (const IntegerRange a : {kU16, kS16, kU8, kS8}) {
+      for (const IntegerRange b : {kU16, kS16, kU8, kS8}) {
+        for (const int64_t x : {a.min, a.max}) {
+          for (const int64_t y : {b.min, b.max}) {
+            EXPECT_EQ(repeated_sum<int64_t>(x, y, kCount, Summation::exact(a, b)), kCount * x * y);
+          }
+        }
+      }
+    }
+  });
+  constexpr int64_t kBeyondDoubles = (1 << 21) + 77;
+  EXPECT_EQ(repeated_sum<float>(65535, 65535, kBeyondDoubles, Summation::exact(kU16, kU16)),
+            static_cast<float>(kBeyondDoubles * 65535 * 65535));
+}
+
+TEST(Multiply, RefusesWhatCannotBeExact) {
+  EXPECT_THROW(repeated_sum<int64_t>(1, 1, 1, {}), std::invalid_argument);
+  EXPECT_THROW(repeated_sum<float>(1, 1, 1, Summation::exact({-1, 65535}, kS8)), std::invalid_argument);
+}
+
+// NARROW
+
+TEST(MultiplyChained, GivesTheBitsOfTwoProducts) {
+  const Summation summations[] = {{}, {}, Summation::exact(kU16, kS8), Summation::exact(kU16, kU16)};
+  Dice dice(4);
+  for (int trial = 0; trial < 60; ++trial) {
+    const int64_t heads = dice.between(1, 3), queries = dice.near({1, 6, 13, 97});
+    const int64_t keys = trial % 20 == 0 ? 0 : dice.near({1, 16, 64, 270});
+    const int64_t depth = trial % 20 == 4 ? 0 : dice.near({1, 8, 16, queries < 20 ? 270 : 3});
+    const int64_t value_depth = dice.near({1, 8, 16, queries < 20 ? 270 : 3});
+    const Summation& summation = summations[trial % std::size(summations)];
+    SCOPED_TRACE(testing::Message() << "trial " << trial);
+    const Operand q(dice, heads, {queries, depth}, range_of(summation, &Summation::a_range));
+    const Operand k(dice, heads, {depth, keys}, range_of(summation, &Summation::b_range));
+    const Operand v(dice, heads, {keys, value_depth}, range_of(summation, &Summation::b_range));
+    const auto weigh = [&](int64_t head, Block block, Matrix scores) {
+      for (int64_t row = 0; row < block.rows; ++row) {
+        for (int64_t col = 0; col < block.cols; ++col) {
+          float& score = *scores.at(row, col).data;
+          score = static_cast<float>((std::bit_cast<uint32_t>(score) + head + block.row + row) % 251);
+        }
+      }
+    };
+
+    Values weights(heads * queries * keys), expected(heads * queries * value_depth);
+    multiply({heads, queries, keys, depth, q, k, summation}, weights.data(), weigh);
+    const auto weights_of = [&](int64_t head, Block block, float*) {
+      return ConstMatrix{weights.data(), keys}.at(head * queries + block.row, block.col);
+    };
+    multiply({heads, queries, value_depth, keys, weights_of, v, summation}, expected.data());
+    const int64_t begin = dice.one_of({0, dice.between(0, heads * queries)});
+    const int64_t end = dice.one_of({heads * queries, dice.between(begin, heads * queries)});
+    std::fill_n(expected.begin(), begin * value_depth, kUnwritten);
+    std::fill(expected.begin() + end * value_depth, expected.end(), kUnwritten);
+
+    const auto q_of = [&](int64_t head) { return q.matrix(head); };
+    const auto k_of = [&](int64_t head) { return k.matrix(head); };
+    const auto v_of = [&](int64_t head) { return v.matrix(head); };
+    on_every_backend([&] {
+      Values out(expected.size(), kUnwritten);
+      multiply_chained({heads, queries, keys, depth, value_depth, q_of, k_of, v_of, summation, summation, weigh}, begin,
+                       end, out.data());
+      EXPECT_TRUE(same_bits(out, expected));
+    });
+  }
+}
+
+// ATTENTION
+
+Window random_window(Dice& dice, int trial) {
+  const int rank = trial % 3 + 1;
+  const int64_t longest = trial % 10 == 0 ? std::array{9000, 130, 24}[rank - 1] : std::array{70, 20, 7}[rank - 1];
+  Window window;
+  for (int i = 3 - rank; i < 3; ++i) {
+    WindowAxis& axis = window.axes[i];
+    axis.input = dice.between(trial % 10 == 0 ? longest - 9 : 1, longest);
+    axis.taps = dice.one_of({1, 2, 3, 3, rank < 3 ? 5 : 1});
+    axis.stride = dice.one_of({1, 1, 2, 3});
+    axis.dilation = dice.one_of({1, 1, 2, 3});
+    axis.pad = dice.one_of({0, 1, 4});
+    const int64_t room = axis.input + axis.pad + dice.between(0, 2) - (axis.taps - 1) * axis.dilation - 1;
+    axis.output = std::max<int64_t>(room, 0) / axis.stride + 1;
+  }
+  return window;
+}
+
+float patch_value(const Window& window, const float* channel, int64_t tap, int64_t output) {
+  int64_t index = 0, stride = 1;
+  for (int i = 2; i >= 0; --i) {
+    const WindowAxis& axis = window.axes[i];
+    const int64_t position = output % axis.output * axis.stride + tap % axis.taps * axis.dilation - axis.pad;
+    if (position < 0 || position >= axis.input) return 0;
+    index += position * stride;
+    stride *= axis.input;
+    output /= axis.output;
+    tap /= axis.taps;
+  }
+  return channel[index];
+}
+
+TEST(Patches, AnyBlockMatchesTheDefinition) {
+  Dice dice(5);
+  for (int trial = 0; trial < 200; ++trial) {
+    SCOPED_TRACE(testing::Message() << "trial " << trial);
+    const Window window = random_window(dice, trial);
+    const int64_t channels = 3, taps = window.taps();
+    const Values image = dice.noise(channels * window.inputs());
+    Block block{dice.between(0, channels * taps - 1), dice.between(0, window.outputs() / 2)};
+    block.rows = dice.between(1, channels * taps - block.row);
+    block.cols = dice.between(1, window.outputs() - block.col);
+    Values expected(block.rows * block.cols);
+    for (int64_t i = 0; i < std::ssize(expected); ++i) {
+      const int64_t row = block.row + i / block.cols;
+      expected[i] = patch_value(window, &image[row / taps * window.inputs()], row % taps, block.col + i % block.cols);
+    }
+    on_every_backend([&] {
+      Values scratch(expected.size(), kUnwritten), actual(expected.size());
+      const ConstMatrix patches = gather_patches(window, image.data(), block, scratch.data());
+      for (int64_t i = 0; i < std::ssize(actual); ++i) actual[i] = *patches.at(i / block.cols, i % block.cols).data;
+      EXPECT_TRUE(same_bits(actual, expected));
+    });
+  }
+}
+
+TEST(Depthwise, IsOneChainOverEachPaddedPatch) {
+  Dice dice(6);
+  for (int trial = 0; trial < 150; ++trial) {
+    SCOPED_TRACE(testing::Message() << "trial " << trial);
+    const Window window = random_window(dice, trial);
+    const int64_t images = dice.between(1, 2), channels = dice.between(1, trial % 10 == 0 ? 2 : 9);
+    const int64_t multiplier = dice.between(1, 2), count = channels * multiplier;
+    const int64_t taps = window.taps(), outputs = window.outputs();
+    const Values input = dice.noise(images * channels * window.inputs());
+    Values filters = dice.noise(count * taps), expected(images * count * outputs);
+    if (trial % 7 == 0) filters[0] = INFINITY;  // makes NaN of the padding
+    for (int64_t i = 0; i < std::ssize(expected); ++i) {
+      const float* channel = &input[i / outputs / multiplier * window.inputs()];
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const float weight = filters[i / outputs % count * taps + tap];
+        expected[i] = std::fma(weight, patch_value(window, channel, tap, i % outputs), expected[i]);
+      }
+    }
+    on_every_backend([&] {
+      Values output(expected.size(), kUnwritten), seen = output;
+      const auto record = [&](int64_t image, Block block, Matrix values) {
+        for (int64_t row = 0; row < block.rows; ++row) {
+          std::copy_n(values.at(row, 0).data, block.cols,
+                      &seen[(image * count + block.row + row) * outputs + block.col]);
+        }
+      };
+      convolve_depthwise({images, channels, multiplier, window, input.data(), filters.data()}, output.data(), record);
+      EXPECT_TRUE(same_bits(output, expected));
+      EXPECT_TRUE(same_bits(seen, expected));
+    });
+  }
+}
+
+}  // namespace
+}  // namespace pdiff::kernels
