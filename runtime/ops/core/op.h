@@ -27,6 +27,8 @@ class Op {
   const Node& node() const { return node_; }
   int opset() const { return node_.opset; }
   Program& program() const;
+  /// Counts the random operators lowered so far, so that each draws its own values whatever its name.
+  uint64_t next_random_stream() const;
 
   size_t input_count() const { return inputs_.size(); }
   /// Throws if absent.
