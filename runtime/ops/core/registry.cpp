@@ -1,5 +1,6 @@
 #include "runtime/ops/core/registry.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -22,6 +23,17 @@ std::string qualified_op(const Node& node) { return node.domain.empty() ? node.o
 const OpDefinition* find_op(const Node& node) {
   const auto found = definitions().find(qualified_op(node));
   return found == definitions().end() ? nullptr : &found->second;
+}
+
+bool draws_random_values(const Node& node) {
+  for (const Attribute& attribute : node.attributes) {
+    const auto* subgraph = std::get_if<Subgraph>(&attribute.value);
+    if (subgraph != nullptr && std::any_of((*subgraph)->nodes.begin(), (*subgraph)->nodes.end(), draws_random_values)) {
+      return true;
+    }
+  }
+  const bool may_train = node.is("Dropout") && node.inputs.size() > 2;
+  return node.op.starts_with("Random") || node.is("Bernoulli") || node.is("Multinomial") || may_train;
 }
 
 std::vector<std::string> supported_ops() {

@@ -53,6 +53,9 @@ std::string qualified_op(const Node& node);
 /// Null if unsupported.
 const OpDefinition* find_op(const Node& node);
 
+/// Whether the node, or one in its subgraphs, may draw random values: it is then no function of its inputs.
+bool draws_random_values(const Node& node);
+
 /// Sorted.
 std::vector<std::string> supported_ops();
 
