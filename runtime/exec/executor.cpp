@@ -236,7 +236,6 @@ std::vector<Piece> Executor::advance() {
 
 bool Executor::finished() const { return state_->finished; }
 std::vector<Tensor> Executor::take_outputs() { return std::exchange(state_->outputs, {}); }
-void Executor::forget_plan() { state_->first_stage.reset(); }
 int Executor::stages_planned() const { return state_->stages_planned; }
 std::optional<bool> Executor::watches(std::string_view tensor) const { return state_->watches(tensor); }
 double Executor::progress() const { return state_->progress(); }

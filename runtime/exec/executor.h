@@ -57,8 +57,6 @@ class Executor {
   std::vector<Piece> advance();
   std::vector<Tensor> take_outputs();
 
-  /// Makes the next run plan afresh, for when `watch` would now answer differently.
-  void forget_plan();
   /// How many stretches of the graph this run has planned. It passes 1 only where shapes depend on computed values.
   int stages_planned() const;
   /// Whether this run shows the tensor; unknown until its node is planned.
