@@ -40,6 +40,12 @@ def run_model(model, feeds, folder, *args):
     return dict(np.load(folder / "outputs.npz"))
 
 
+def read_tensors(folder, prefix):
+    """The arrays of `prefix_0.pb`, `prefix_1.pb` and so on, as ONNX lays out its test data."""
+    count = len(list(folder.glob(f"{prefix}_*.pb")))
+    return [onnx.numpy_helper.to_array(onnx.load_tensor(folder / f"{prefix}_{i}.pb")) for i in range(count)]
+
+
 def sqnr_db(reference, candidate):
     reference, candidate = np.asarray(reference, np.float64), np.asarray(candidate, np.float64)
     with np.errstate(divide="ignore"):
