@@ -28,6 +28,7 @@ struct DriftStatistics {
   double max_abs_error = 0;
   ValueSummary reference;
   ValueSummary candidate;
+  double dot_product = 0;
 
   void merge(const DriftStatistics& other);
 

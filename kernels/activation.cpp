@@ -1,0 +1,20 @@
+#include "kernels/activation.h"
+
+#include "kernels/spans.h"
+
+namespace pdiff::kernels {
+
+void apply_unary(UnaryOp op, std::span<const float> x, std::span<float> y) {
+  parallel_elements(common_length(x.size(), y.size()), nullptr, [&](int64_t begin, int64_t end, LossCounts*) {
+    unary_tile(op, {x.data() + begin}, {y.data() + begin}, {1, end - begin});
+  });
+}
+
+void softmax(std::span<const float> x, std::span<float> y, int64_t width) {
+  const int64_t rows = row_count(common_length(x.size(), y.size()), width);
+  parallel_rows(rows, width, nullptr, [&](int64_t begin, int64_t end, LossCounts*) {
+    softmax_tile({x.data() + begin * width, width}, {y.data() + begin * width, width}, {end - begin, width});
+  });
+}
+
+}  // namespace pdiff::kernels

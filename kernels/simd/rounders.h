@@ -1,0 +1,171 @@
+#pragma once
+
+#include "kernels/format_bits.h"
+#include "kernels/simd/loops.h"
+
+// A rounder maps `(x, source, tally)` to x rounded. Losses are judged against `source`, which is x before any scaling.
+// Each has a short path for a vector in range, and gives the same bits on either path.
+namespace pdiff::kernels::PDIFF_ISA {
+
+/// Loss counts by lane.
+class Tally {
+ public:
+  PDIFF_INLINE void count_clipped(Mask beyond, Floats source) {
+    count(clipped_, beyond & (magnitude(source) < Floats(kInfinity)));
+  }
+  PDIFF_INLINE void count_flushed(Floats rounded, Floats source) {
+    count(flushed_, (rounded == Floats(0.0F)) & ~(source == Floats(0.0F)));
+  }
+  PDIFF_INLINE void add_to(LossCounts* losses) const {
+    if (losses == nullptr || all((clipped_ | flushed_) == Ints(0))) return;
+    losses->clipped += total(clipped_);
+    losses->flushed += total(flushed_);
+  }
+
+ private:
+  PDIFF_INLINE static void count(Ints& counts, Mask mask) {
+#ifdef PDIFF_ISA_AVX512
+    counts = select(reinterpret<IntMask>(mask), counts + Ints(1), counts);
+#else
+    counts = counts - reinterpret<Ints>(mask);
+#endif
+  }
+  PDIFF_INLINE static int64_t total(Ints counts) {
+    int32_t lanes[kLanes];
+    counts.store_unaligned(lanes);
+    int64_t sum = 0;
+    for (const int32_t lane : lanes) sum += lane;
+    return sum;
+  }
+
+  Ints clipped_ = Ints(0);
+  Ints flushed_ = Ints(0);
+};
+
+PDIFF_INLINE Floats floats_with_bits(int32_t bits) { return from_bits(Ints(bits)); }
+
+/// What a float format makes of a magnitude beyond its largest.
+PDIFF_INLINE Floats overflow_value(const Rounding& rounding) {
+  const Specials specials = rounding.format.specials;
+  if (rounding.saturate || specials == Specials::none) return floats_with_bits(max_bits(rounding.format));
+  return Floats(specials == Specials::ieee ? kInfinity : kNan);
+}
+
+/// For formats with float32's exponents, such as bf16.
+class MantissaRounder {
+ public:
+  PDIFF_INLINE explicit MantissaRounder(const Rounding& rounding)
+      : splitter_(static_cast<float>((1 << dropped_bits(rounding.format)) + 1)),
+        kept_(floats_with_bits(-(1 << dropped_bits(rounding.format)))),
+        overflow_(overflow_value(rounding)),
+        dropped_(dropped_bits(rounding.format)) {}
+
+  PDIFF_INLINE Floats operator()(Floats x, Floats source, Tally& tally) const {
+    // Veltkamp's splitting rounds to even. It gives NaN for a huge x and may keep too many bits of a subnormal one.
+    const Floats spread = x * splitter_;
+    const Floats split = spread - (spread - x);
+    if (all((split & kept_) == split)) [[likely]]
+      return split;
+
+    const Ints size = bits_of(magnitude(x));
+    const Floats rounded = from_bits(size + Ints((1 << (dropped_ - 1)) - 1) + ((size >> dropped_) & Ints(1))) & kept_;
+    const Floats result = select(is_number(x), rounded, Floats(kNan));
+    const Mask beyond = result == Floats(kInfinity);
+    tally.count_clipped(beyond, source);
+    tally.count_flushed(result, source);
+    return select(beyond, overflow_, result) | sign_bit(x);
+  }
+
+ private:
+  Floats splitter_;
+  Floats kept_;
+  Floats overflow_;
+  int dropped_;
+};
+
+/// For formats with fewer exponents.
+class NarrowRounder {
+ public:
+  PDIFF_INLINE explicit NarrowRounder(const Rounding& rounding)
+      : max_(floats_with_bits(max_bits(rounding.format))),
+        overflow_(overflow_value(rounding)),
+        zero_(rounding.format.specials == Specials::nan_at_negative_zero ? 0.0F : -0.0F),
+        nan_(rounding.format.specials == Specials::none ? max_ : Floats(kNan)),
+        nan_sign_(rounding.format.specials == Specials::none ? 0.0F : -0.0F),
+        min_normal_(floats_with_bits(min_normal_bits(rounding.format))),
+        shift_(dropped_bits(rounding.format) << kFloatMantissaBits) {}
+
+  PDIFF_INLINE Floats operator()(Floats x, Floats source, Tally& tally) const {
+    const Floats size = magnitude(x);
+    if (all(size <= max_)) [[likely]]
+      return with_sign(round_size(size), x, source, tally);
+
+    const Floats rounded = round_size(lesser_of(size, max_ + max_));
+    const Mask beyond = (rounded > max_) & is_number(x);
+    tally.count_clipped(beyond, source);
+    const Floats number = with_sign(select(beyond, overflow_, rounded), x, source, tally);
+    return select(is_number(x), number, nan_ | (x & nan_sign_));
+  }
+
+ private:
+  /// Adding a power of two whose last bit is worth one step makes the hardware round.
+  PDIFF_INLINE Floats round_size(Floats size) const {
+    const Floats carrier = from_bits(bits_of(greater_of(size & Floats(kInfinity), min_normal_)) + shift_);
+    return (size + carrier) - carrier;
+  }
+  PDIFF_INLINE Floats with_sign(Floats rounded, Floats x, Floats source, Tally& tally) const {
+    tally.count_flushed(rounded, source);
+    return (rounded | sign_bit(x)) + zero_;
+  }
+
+  Floats max_;
+  Floats overflow_;
+  Floats zero_;  // adding +0 takes the sign off a zero, and adding -0 changes nothing
+  Floats nan_;
+  Floats nan_sign_;
+  Floats min_normal_;
+  Ints shift_;
+};
+
+class IntegerRounder {
+ public:
+  PDIFF_INLINE explicit IntegerRounder(IntegerRange range)
+      : min_(static_cast<float>(range.min)), max_(static_cast<float>(range.max)) {}
+
+  PDIFF_INLINE IntegerRounder less(Floats zero_point) const {
+    IntegerRounder shifted = *this;
+    shifted.min_ = min_ - zero_point;
+    shifted.max_ = max_ - zero_point;
+    return shifted;
+  }
+
+  PDIFF_INLINE Floats operator()(Floats x, Floats source, Tally& tally) const {
+    const Floats rounded = round_even(x);
+    const Floats clamped = lesser_of(greater_of(rounded, min_), max_);
+    tally.count_flushed(rounded, source);
+    if (!all(rounded == clamped)) [[unlikely]] {
+      // Zeros pad the end of a row, so they never count, even where the range lacks zero.
+      tally.count_clipped(~((rounded == clamped) | (source == Floats(0.0F))), source);
+    }
+    return clamped + Floats(0.0F);
+  }
+
+ private:
+  Floats min_;
+  Floats max_;
+};
+
+struct NoRounder {
+  PDIFF_INLINE Floats operator()(Floats x, Floats /*source*/, Tally& /*tally*/) const { return x; }
+};
+
+/// Calls `use` with the rounder that does `rounding`.
+template <class Use>
+PDIFF_INLINE void with_rounder(const Rounding& rounding, Use use) {
+  if (rounding.kind == Rounding::Kind::none) return use(NoRounder{});
+  if (rounding.kind == Rounding::Kind::integer) return use(IntegerRounder(rounding.range));
+  if (is_truncated_float(rounding.format)) return use(MantissaRounder(rounding));
+  use(NarrowRounder(rounding));
+}
+
+}  // namespace pdiff::kernels::PDIFF_ISA

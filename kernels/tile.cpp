@@ -1,0 +1,58 @@
+#include "kernels/tile.h"
+
+#include "kernels/dispatch.h"
+#include "kernels/pointwise_kernels.h"
+#include "kernels/rounding_kernels.h"
+#include "kernels/row_kernels.h"
+
+namespace pdiff::kernels {
+namespace {
+
+/// Makes the tile one long row if each row of every operand starts where the one before it ended.
+template <class... Operands>
+Extent join_rows(Extent extent, Matrix y, const Operands&... operands) {
+  if (y.row_stride != extent.cols) return extent;
+  const bool adjacent = ((operands.row_stride == operands.col_stride * extent.cols) && ...);
+  return adjacent ? Extent{1, extent.rows * extent.cols} : extent;
+}
+
+/// In a single column, the column stride is free to be the one that lets `join_rows` succeed.
+ConstMatrix along_column(ConstMatrix x, Extent extent) {
+  if (extent.cols == 1) x.col_stride = x.row_stride == 0 ? 0 : 1;
+  return x;
+}
+
+}  // namespace
+
+void copy_tile(ConstMatrix x, Matrix y, Extent extent) {
+  if (extent.cols == 1) x.col_stride = x.row_stride;
+  active_kernels<PointwiseKernels>().copy(x, y, join_rows(extent, y, x));
+}
+
+void round_tile(const Rounding& rounding, ConstMatrix x, Matrix y, Extent extent, LossCounts* losses) {
+  x.col_stride = 1;
+  active_kernels<RoundingKernels>().round(rounding, x.data, x.row_stride, y, join_rows(extent, y, x), losses);
+}
+
+void unary_tile(UnaryOp op, ConstMatrix x, Matrix y, Extent extent) {
+  x.col_stride = 1;
+  active_kernels<PointwiseKernels>().unary(op, x, y, join_rows(extent, y, x));
+}
+
+void binary_tile(BinaryOp op, ConstMatrix a, ConstMatrix b, Matrix y, Extent extent) {
+  a = along_column(a, extent);
+  b = along_column(b, extent);
+  active_kernels<PointwiseKernels>().binary(op, a, b, y, join_rows(extent, y, a, b));
+}
+
+void select_tile(ConstMatrix condition, ConstMatrix a, ConstMatrix b, Matrix y, Extent extent) {
+  active_kernels<PointwiseKernels>().select(condition, a, b, y, join_rows(extent, y, condition, a, b));
+}
+
+void reduce_tile(ReduceOp op, ConstMatrix x, float* y, Extent extent) {
+  active_kernels<RowKernels>().reduce(op, x, y, extent);
+}
+
+void softmax_tile(ConstMatrix x, Matrix y, Extent extent) { active_kernels<RowKernels>().softmax(x, y, extent); }
+
+}  // namespace pdiff::kernels
