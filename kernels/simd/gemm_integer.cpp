@@ -8,28 +8,31 @@ PDIFF_INLINE Ints load_ints(const int32_t* from) { return Ints::load_unaligned(f
 /// The low halves of both, in each lane.
 PDIFF_INLINE Ints pair_lanes(Ints even, Ints odd) { return (even & Ints(0xFFFF)) | (odd << 16); }
 
+/// As `Ints`, but GCC keeps these in place where it would copy x86's untyped registers at every step.
+using Accumulator = int32_t __attribute__((vector_size(sizeof(Ints))));
+
 // `add_products` adds both products of a pair of `a`, in every lane, and two rows of `b`, as `pair_rows` joins them.
 #if defined(__aarch64__)
 PDIFF_INLINE Ints pair_rows(Ints even, Ints odd) { return vreinterpretq_s32_s16(vmovn_high_s32(vmovn_s32(even), odd)); }
 
-PDIFF_INLINE Ints add_products(Ints sums, Ints a, Ints b) {
+PDIFF_INLINE void add_products(Accumulator& sums, Ints a, Ints b) {
   const int16x8_t pair = vreinterpretq_s16_s32(a), rows = vreinterpretq_s16_s32(b);
-  return vmlal_high_laneq_s16(vmlal_laneq_s16(sums, vget_low_s16(rows), pair, 0), rows, pair, 1);
+  sums = vmlal_high_laneq_s16(vmlal_laneq_s16(sums, vget_low_s16(rows), pair, 0), rows, pair, 1);
 }
 #else
 PDIFF_INLINE Ints pair_rows(Ints even, Ints odd) { return pair_lanes(even, odd); }
 
-PDIFF_INLINE Ints add_products(Ints sums, Ints a, Ints b) {
+PDIFF_INLINE void add_products(Accumulator& sums, Ints a, Ints b) {
 #if defined(PDIFF_ISA_AVX512)
-  __m512i result = _mm512_add_epi32(sums, _mm512_madd_epi16(a, b));
+  Accumulator result = sums + (Accumulator)_mm512_madd_epi16(a, b);
 #elif defined(PDIFF_ISA_AVX2)
-  __m256i result = _mm256_add_epi32(sums, _mm256_madd_epi16(a, b));
+  Accumulator result = sums + (Accumulator)_mm256_madd_epi16(a, b);
 #else
-  __m128i result = _mm_add_epi32(sums, _mm_madd_epi16(a, b));
+  Accumulator result = sums + (Accumulator)_mm_madd_epi16(a, b);
 #endif
   // Without this, GCC regroups the additions of a tile until its sums no longer fit the registers.
   asm("" : "+v"(result));
-  return result;
+  sums = result;
 }
 #endif
 
@@ -93,9 +96,9 @@ struct TileSums {
 
 template <int rows, int vectors>
 [[gnu::noinline]] void multiply_panel(const Strip& a, const int32_t* panel, int64_t pairs, int32_t* out) {
-  Ints sums[rows][vectors];
+  Accumulator sums[rows][vectors];
   PDIFF_UNROLL
-  for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = Ints(0);
+  for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = Accumulator{};
 #pragma GCC unroll 2
   for (int64_t k = 0; k < pairs; ++k) {
     Ints b[vectors];
@@ -105,12 +108,13 @@ template <int rows, int vectors>
     for (int row = 0; row < rows; ++row) {
       const Ints factor(a.pairs[row][k]);
       PDIFF_UNROLL
-      for (int v = 0; v < vectors; ++v) sums[row][v] = add_products(sums[row][v], factor, b[v]);
+      for (int v = 0; v < vectors; ++v) add_products(sums[row][v], factor, b[v]);
     }
   }
   PDIFF_UNROLL
   for (int i = 0; i < rows * vectors; ++i) {
-    sums[i / vectors][i % vectors].store_unaligned(out + i / vectors * kTileCols + i % vectors * kLanes);
+    const Accumulator sum = sums[i / vectors][i % vectors];
+    std::memcpy(out + i / vectors * kTileCols + i % vectors * kLanes, &sum, sizeof sum);
   }
 }
 
