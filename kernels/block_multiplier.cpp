@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "kernels/dispatch.h"
+#include "kernels/tile.h"
 #include "kernels/workspace.h"
 
 namespace pdiff::kernels {
@@ -42,8 +43,7 @@ template <class Use>
 void with_dense(bool usable, ConstMatrix x, Extent extent, const Use& use) {
   if (usable) return use(x);
   const WorkspaceOf<float> copy(extent.rows * extent.cols);
-  for (int64_t r = 0; r < extent.rows; ++r)
-    for (int64_t c = 0; c < extent.cols; ++c) copy.data()[r * extent.cols + c] = *x.at(r, c).data;  // COPY
+  copy_tile(x, {copy.data(), extent.cols}, extent);
   use(ConstMatrix{copy.data(), extent.cols});
 }
 
@@ -84,19 +84,20 @@ void BlockMultiplier::pack(ConstMatrix b, Extent extent, void* packed) const {
   });
 }
 
-void BlockMultiplier::add(ConstMatrix a, const void* packed, const Sums& sums, BlockShape shape, int64_t k) const {
+void BlockMultiplier::add(ConstMatrix a, const void* packed, const Sums& sums, BlockShape shape, int64_t k,
+                          const Lookahead& ahead) const {
   const bool first = k == 0, last = k + shape.depth == depth_;
   with_usable_a(a, shape, [&](ConstMatrix usable) {
     switch (summation_.kind) {
       case Summation::Kind::float32:
-        return floats_.multiply(usable, static_cast<const float*>(packed), sums.floats, shape, first);
+        return floats_.multiply(usable, static_cast<const float*>(packed), sums.floats, shape, first, ahead);
       case Summation::Kind::narrow:
-        if (floats_.multiply_narrow == nullptr) throw std::logic_error("Narrow sums are not built yet");
-        return floats_.multiply_narrow(summation_.format, usable, static_cast<const float*>(packed), sums.floats, shape,
-                                       first);
+        return active_kernels<NarrowGemmKernels>().multiply(
+            summation_.format, usable, static_cast<const float*>(packed), sums.floats, shape, first);
       case Summation::Kind::exact:
         return integers_.multiply(plan_, usable, static_cast<const int32_t*>(packed),
-                                  {sums.integers, sums.integer_stride, first, last ? sums.floats : Matrix{}}, shape);
+                                  {sums.integers, sums.integer_stride, first, last ? sums.floats : Matrix{}}, shape,
+                                  ahead);
     }
   });
 }

@@ -35,10 +35,11 @@ class BlockMultiplier {
   void pack(ConstMatrix b, Extent extent, void* packed) const;
 
   /// Adds the products from `k` on. The steps of a sum come in order.
-  void add(ConstMatrix a, const void* packed, const Sums& sums, BlockShape shape, int64_t k) const;
+  void add(ConstMatrix a, const void* packed, const Sums& sums, BlockShape shape, int64_t k,
+           const Lookahead& ahead = {}) const;
 
   /// Whether a product has so few rows that `b` is best read once, where it lies.
-  bool streams(int64_t rows) const { return summation_.kind == Summation::Kind::float32 && rows <= tile().rows; }
+  bool streams(int64_t rows) const { return summation_.kind == Summation::Kind::float32 && rows <= 2 * tile().rows; }
   void add_unpacked(ConstMatrix a, ConstMatrix b, Matrix sums, BlockShape shape, int64_t k) const;
 
  private:

@@ -8,8 +8,9 @@
 #include "kernels/work_queue.h"
 #include "kernels/workspace.h"
 
-// A channel is padded and split into one plane for each phase of the stride. Every tap then reads one of those planes
-// at a fixed distance, so that a whole plane is filtered as one long line, whose margins are cropped afterwards.
+// In general a channel is padded and split into one plane for each phase of the stride. Every tap then reads one of
+// those planes at a fixed distance, so that a whole plane is filtered as one long line, whose margins are cropped
+// afterwards.
 namespace pdiff::kernels {
 namespace {
 
@@ -91,6 +92,8 @@ void convolve_depthwise(const DepthwiseConvolution& convolution, float* output, 
   const int64_t group = bands > 1 ? 1 : std::max<int64_t>(kChunk / (padded_size * multiplier), 1);
   const int64_t groups = divide_up(convolution.channels, group);
 
+  const WindowKernels::PlaneFilter plane_filter = active_kernels<WindowKernels>().plane_filter(window);
+  const float* input_end = convolution.input + convolution.images * convolution.channels * window.inputs();
   const auto convolve = [&](int64_t image, int64_t channel, int64_t band) {
     const int64_t channels = std::min(group, convolution.channels - channel), line = band * lines / bands;
     Window part = window;
@@ -102,7 +105,15 @@ void convolve_depthwise(const DepthwiseConvolution& convolution, float* output, 
       const Block block{channel * multiplier + copy, line * (outputs / lines), channels * at_once, part.outputs()};
       const Matrix values =
           Matrix{output, outputs}.at(image * convolution.channels * multiplier + block.row, block.col);
-      convolve_chunk(part, input, channels, at_once, convolution.filters + block.row * taps, values.data);
+      const float* filters = convolution.filters + block.row * taps;
+      if (plane_filter == nullptr) {
+        convolve_chunk(part, input, channels, at_once, filters, values.data);
+      } else {
+        for (int64_t f = 0; f < block.rows; ++f) {
+          plane_filter(part, {input + f / at_once * window.inputs(), convolution.input, input_end}, filters + f * taps,
+                       values.at(f, 0).data);
+        }
+      }
       if (epilogue) epilogue(image, block, values);
     }
   };

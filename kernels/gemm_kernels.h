@@ -21,15 +21,27 @@ struct BlockShape {
   int64_t depth = 0;
 };
 
+/// Runs of floats to fetch into cache bit by bit during a multiplication. They need not exist.
+struct Lookahead {
+  const float* base = nullptr;
+  int64_t start = 0;
+  int64_t stride = 0;
+  int64_t runs = 0;
+  int64_t length = 0;
+};
+
 /// Sums start from +0 if `first`, and otherwise go on from what `c` holds.
 struct FloatGemmKernels {
   Extent tile;
   void (*pack)(ConstMatrix b, Extent extent, float* packed);
-  void (*multiply)(ConstMatrix a, const float* packed, Matrix c, BlockShape shape, bool first);
-  void (*multiply_narrow)(const FloatFormat& format, ConstMatrix a, const float* packed, Matrix c, BlockShape shape,
-                          bool first);
-  /// For at most one tile's rows.
+  void (*multiply)(ConstMatrix a, const float* packed, Matrix c, BlockShape shape, bool first, const Lookahead& ahead);
   void (*multiply_unpacked)(ConstMatrix a, ConstMatrix b, Matrix c, BlockShape shape, bool first);
+};
+
+/// Reads the panels of `FloatGemmKernels`.
+struct NarrowGemmKernels {
+  void (*multiply)(const FloatFormat& format, ConstMatrix a, const float* packed, Matrix c, BlockShape shape,
+                   bool first);
 };
 
 /// How integers become 16-bit factors whose products add up within 32 bits over a block.
@@ -56,7 +68,7 @@ struct IntegerGemmKernels {
   Extent tile;
   void (*pack)(const IntegerPlan& plan, ConstMatrix b, Extent extent, int32_t* packed);
   void (*multiply)(const IntegerPlan& plan, ConstMatrix a, const int32_t* packed, const IntegerSums& sums,
-                   BlockShape shape);
+                   BlockShape shape, const Lookahead& ahead);
 };
 
 /// The 32-bit words that one column of a packed block takes.

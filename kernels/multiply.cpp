@@ -137,13 +137,36 @@ void multiply_streaming(const Product& product, const BlockMultiplier& multiplie
   });
 }
 
+/// Up to this many rows, fetching and packing `b` takes much of a product's time.
+constexpr int64_t kFewRows = 256;
+
 /// The block of `b` that is packed at once.
 Extent packed_block(const Product& product, const BlockMultiplier& multiplier) {
   // Half of a 512 KiB L2.
   const Extent large = multiplier.exact() ? Extent{512, 256} : Extent{256, 256};
-  if (product.m > 128) return large;
+  if (product.m > kFewRows) return large;
   // Packing now takes much of the time: read long runs, and leave room in L2 for a decoded copy.
   return stored_by_column(product) ? Extent{512, 64} : Extent{128, 256};
+}
+
+/// Where a thread's next block of `b` will lie, if the source gave `values` for `block` in place.
+Lookahead block_after(const Product& product, Block block, ConstMatrix values) {
+  const bool deeper = block.row + block.rows < product.k;
+  if (!deeper && block.col + block.cols == product.n) return {};
+  const int64_t start =
+      deeper ? block.rows * values.row_stride : block.cols * values.col_stride - block.row * values.row_stride;
+  if (values.col_stride == 1) return {values.data, start, values.row_stride, block.rows, block.cols};
+  if (values.row_stride == 1) return {values.data, start, values.col_stride, block.cols, block.rows};
+  return {};
+}
+
+/// The share of a lookahead that goes with rows [begin, end) out of `rows`.
+Lookahead share_of(Lookahead ahead, int64_t begin, int64_t end, int64_t rows) {
+  if (ahead.runs == 0) return ahead;
+  const int64_t first = ahead.runs * begin / rows;
+  ahead.start += first * ahead.stride;
+  ahead.runs = ahead.runs * end / rows - first;
+  return ahead;
 }
 
 void multiply_packed(const Product& product, const BlockMultiplier& multiplier, const Result& result) {
@@ -165,11 +188,15 @@ void multiply_packed(const Product& product, const BlockMultiplier& multiplier, 
       for (int64_t k = 0; k < product.k; k += depth) {
         const int64_t step = std::min(depth, product.k - k);
         const Block b{k, task.col, step, task.cols};
-        multiplier.pack(product.b(batch, b, scratch.data()), b.extent(), packed.data());
+        const ConstMatrix values = product.b(batch, b, scratch.data());
+        multiplier.pack(values, b.extent(), packed.data());
+        const bool look_ahead = task.rows <= kFewRows && values.data != scratch.data();
+        const Lookahead ahead = look_ahead ? block_after(product, b, values) : Lookahead{};
         for (int64_t row = 0; row < task.rows; row += kBandRows) {
           const int64_t rows = std::min(kBandRows, task.rows - row);
           const ConstMatrix a = product.a(batch, {task.row + row, k, rows, step}, scratch.data());
-          multiplier.add(a, packed.data(), sums.at(row, 0), {rows, task.cols, step}, k);
+          multiplier.add(a, packed.data(), sums.at(row, 0), {rows, task.cols, step}, k,
+                         share_of(ahead, row, row + rows, task.rows));
           if (k + step == product.k) result.finish(batch, {task.row + row, task.col, rows, task.cols});
         }
       }

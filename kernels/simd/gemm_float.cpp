@@ -12,19 +12,17 @@ void pack(ConstMatrix b, Extent extent, float* packed) {
   });
 }
 
-/// The sums of a register tile. Where it is `partial`, its one vector covers only `cols` columns.
-template <int rows, int vectors, bool partial = false>
+/// The sums of a register tile.
+template <int rows, int vectors>
 class Tile {
  public:
-  PDIFF_INLINE Tile(Matrix c, bool first, int64_t cols = kLanes) : c_(c), cols_(cols) {
+  PDIFF_INLINE Tile(Matrix c, bool first) : c_(c) {
     PDIFF_UNROLL
     for (int row = 0; row < rows; ++row) {
       PDIFF_UNROLL
-      for (int v = 0; v < vectors; ++v) sums_[row][v] = first ? Floats(0.0F) : read(c.at(row, v * kLanes).data);
+      for (int v = 0; v < vectors; ++v) sums_[row][v] = first ? Floats(0.0F) : load(c.at(row, v * kLanes).data);
     }
   }
-
-  PDIFF_INLINE Floats read(const float* from) const { return partial ? load_first(from, cols_) : load(from); }
 
   /// One step of every chain: `a` points at a column, and `b` holds a row.
   PDIFF_INLINE void add(const float* a, int64_t a_stride, const Floats (&b)[vectors]) {
@@ -40,24 +38,37 @@ class Tile {
     PDIFF_UNROLL
     for (int row = 0; row < rows; ++row) {
       PDIFF_UNROLL
-      for (int v = 0; v < vectors; ++v) {
-        float* to = c_.at(row, v * kLanes).data;
-        partial ? store_first(to, sums_[row][v], cols_) : store(to, sums_[row][v]);
-      }
+      for (int v = 0; v < vectors; ++v) store(c_.at(row, v * kLanes).data, sums_[row][v]);
     }
   }
 
  private:
   Floats sums_[rows][vectors];
   Matrix c_;
-  int64_t cols_;
 };
 
+/// Calls `compute(tile)` on a tile-wide copy of the narrower `extent` of `c`, and copies the results back.
+template <class Compute>
+PDIFF_INLINE void on_padded_tile(Matrix c, Extent extent, bool first, const Compute& compute) {
+  alignas(kCacheLine) float values[kTileRows * kTileCols];
+  const Matrix tile{values, kTileCols};
+  const auto for_each_vector = [&](const auto& copy) {
+    for (int64_t col = 0; col < extent.cols; col += kLanes) {
+      for (int64_t row = 0; row < extent.rows; ++row) {
+        copy(c.at(row, col).data, tile.at(row, col).data, at_most(kLanes, extent.cols - col));
+      }
+    }
+  };
+  if (!first) for_each_vector([](float* from, float* to, int64_t count) { store(to, load_first(from, count)); });
+  compute(tile);
+  for_each_vector([](float* to, float* from, int64_t count) { store_first(to, load(from), count); });
+}
+
 /// Out of line, so that the loop has the registers to itself.
-template <int rows, int vectors, bool partial>
+template <int rows, int vectors>
 [[gnu::noinline]] void multiply_panel(const float* a, int64_t a_stride, const float* panel, Matrix c, int64_t depth,
-                                      bool first, int64_t cols) {
-  Tile<rows, vectors, partial> tile(c, first, cols);
+                                      bool first) {
+  Tile<rows, vectors> tile(c, first);
 #pragma GCC unroll 4
   for (int64_t k = 0; k < depth; ++k) {
     Floats b[vectors];
@@ -68,95 +79,107 @@ template <int rows, int vectors, bool partial>
   tile.write();
 }
 
-// A tile's rows of `a` stay in L1 while the panels stream from L2.
-void multiply(ConstMatrix a, const float* packed, Matrix c, BlockShape shape, bool first) {
+void multiply(ConstMatrix a, const float* packed, Matrix c, BlockShape shape, bool first, const Lookahead& ahead) {
   const int64_t height = float_panel_height(shape.depth);
-  RowPrefetcher next_a(a, shape);
-  for (int64_t row = 0; row < shape.rows; row += kTileRows) {
-    next_a.start(row + kTileRows);
-    with_constant_rows(shape.rows - row, [&](auto rows) {
-      const float* strip = a.at(row, 0).data;
-      int64_t col = 0;
-      for (; col + kTileCols <= shape.cols; col += kTileCols) {
-        next_a.step();
-        PDIFF_UNROLL
-        for (int line = 0; line < kTileRows * kTileCols; line += 16) {
-          prefetch(c.data, (row + kTileRows + line / kTileCols) * c.row_stride + col + line % kTileCols);
-        }
-        multiply_panel<rows, kTileVectors, false>(strip, a.row_stride, packed + col * height, c.at(row, col),
-                                                  shape.depth, first, kLanes);
+  const auto multiply_tile = [&](int64_t row, auto rows, int64_t col, int64_t cols) {
+    const float* strip = a.at(row, 0).data;
+    const float* panel = packed + col * height;
+    const auto compute = [&](Matrix tile) {
+      if (cols > kTileCols - kLanes) {
+        return multiply_panel<rows, kTileVectors>(strip, a.row_stride, panel, tile, shape.depth, first);
       }
-      for (; col < shape.cols; col += kLanes) {
-        multiply_panel<rows, 1, true>(strip, a.row_stride, packed + panel_offset(col, height), c.at(row, col),
-                                      shape.depth, first, at_most(kLanes, shape.cols - col));
+      for (int64_t i = 0; i < cols; i += kLanes) {
+        multiply_panel<rows, 1>(strip, a.row_stride, panel + i, tile.at(0, i), shape.depth, first);
       }
-    });
-  }
+    };
+    prefetch_tile(c.data, c.row_stride, row + kTileRows, col);
+    cols % kLanes == 0 ? compute(c.at(row, col)) : on_padded_tile(c.at(row, col), {rows, cols}, first, compute);
+  };
+  for_each_tile(
+      a, shape, ahead, [](int64_t, int) {}, multiply_tile);
 }
 
-template <int rows, int vectors, bool partial>
-PDIFF_INLINE void multiply_rows(ConstMatrix a, ConstMatrix b, Matrix c, int64_t depth, bool first, int64_t cols) {
-  Tile<rows, vectors, partial> tile(c, first, cols);
+/// A tile from the rows of `b`, whose vectors `read` loads.
+template <int rows, int vectors, class Read>
+PDIFF_INLINE void multiply_rows(ConstMatrix a, ConstMatrix b, Matrix c, int64_t depth, bool first, const Read& read) {
+  Tile<rows, vectors> tile(c, first);
   for (int64_t k = 0; k < depth; ++k) {
     Floats row[vectors];
     PDIFF_UNROLL
-    for (int v = 0; v < vectors; ++v) row[v] = tile.read(b.data + k * b.row_stride + v * kLanes);
+    for (int v = 0; v < vectors; ++v) row[v] = read(b.data + k * b.row_stride + v * kLanes);
     tile.add(a.data + k, a.row_stride, row);
   }
   tile.write();
 }
 
-/// Walks along a few rows of `b` at once: as many as the hardware prefetches well.
 template <int rows>
 void stream_rows(ConstMatrix a, ConstMatrix b, Matrix c, BlockShape shape, bool first) {
+  // As many rows of `b` at once as the hardware prefetches well.
   constexpr int64_t kStreams = 8;
-  for (int64_t k = 0; k < shape.depth; k += kStreams, first = false) {
-    const int64_t depth = at_most(kStreams, shape.depth - k);
-    int64_t col = 0;
-    for (; col + kTileCols <= shape.cols; col += kTileCols) {
-      multiply_rows<rows, kTileVectors, false>(a.at(0, k), b.at(k, col), c.at(0, col), depth, first, kLanes);
+  const int64_t whole_tiles = shape.cols / kTileCols * kTileCols;
+  const auto read_ahead = [&](const float* from) {
+    prefetch(from, kStreams * b.row_stride);
+    return load(from);
+  };
+  for (int64_t k = 0; k < shape.depth; k += kStreams) {
+    for (int64_t col = 0; col < whole_tiles; col += kTileCols) {
+      multiply_rows<rows, kTileVectors>(a.at(0, k), b.at(k, col), c.at(0, col), at_most(kStreams, shape.depth - k),
+                                        first && k == 0, read_ahead);
     }
-    for (; col < shape.cols; col += kLanes) {
-      multiply_rows<rows, 1, true>(a.at(0, k), b.at(k, col), c.at(0, col), depth, first,
-                                   at_most(kLanes, shape.cols - col));
-    }
+  }
+  for (int64_t col = whole_tiles; col < shape.cols; col += kLanes) {
+    const int64_t cols = at_most(kLanes, shape.cols - col);
+    on_padded_tile(c.at(0, col), {rows, cols}, first, [&](Matrix tile) {
+      multiply_rows<rows, 1>(a, b.at(0, col), tile, shape.depth, first,
+                             [&](const float* from) { return load_first(from, cols); });
+    });
   }
 }
 
-/// Transposes `b` in registers, as each chain has to run along one of its stored rows.
+/// A tile from up to kLanes columns of `b`, transposed in registers, as each chain runs along one of them.
+template <int rows>
+[[gnu::noinline]] void multiply_columns(ConstMatrix a, ConstMatrix b, Matrix c, int64_t depth, int64_t cols,
+                                        bool first) {
+  Tile<rows, 1> tile(c, first);
+  int64_t k = 0;
+  for (; k + kLanes <= depth; k += kLanes) {
+    PDIFF_UNROLL
+    for (int col = 0; col < kLanes; ++col) prefetch(b.data, (kLanes + col) * b.col_stride + k);
+    Square square;
+    load_square(b.data + k, b.col_stride, cols, kLanes, square);
+    transpose_square(square);
+    PDIFF_UNROLL
+    for (int i = 0; i < kLanes; ++i) tile.add(a.data + k + i, a.row_stride, {square[i]});
+  }
+  if (k < depth) {
+    Square square;
+    load_square(b.data + k, b.col_stride, cols, depth - k, square);
+    transpose_square(square);
+    for (int i = 0; k + i < depth; ++i) tile.add(a.data + k + i, a.row_stride, {square[i]});
+  }
+  tile.write();
+}
+
 template <int rows>
 void stream_columns(ConstMatrix a, ConstMatrix b, Matrix c, BlockShape shape, bool first) {
   for (int64_t col = 0; col < shape.cols; col += kLanes) {
     const int64_t cols = at_most(kLanes, shape.cols - col);
-    Tile<rows, 1, true> tile(c.at(0, col), first, cols);
-    const float* from = b.at(0, col).data;
-    int64_t k = 0;
-    for (; k + kLanes <= shape.depth; k += kLanes) {
-      Square square;
-      load_square(from + k, b.col_stride, cols, kLanes, square);
-      transpose_square(square);
-      PDIFF_UNROLL
-      for (int i = 0; i < kLanes; ++i) tile.add(a.data + k + i, a.row_stride, {square[i]});
-    }
-    if (k < shape.depth) {
-      Square square;
-      load_square(from + k, b.col_stride, cols, shape.depth - k, square);
-      transpose_square(square);
-      for (int i = 0; k + i < shape.depth; ++i) tile.add(a.data + k + i, a.row_stride, {square[i]});
-    }
-    tile.write();
+    const auto compute = [&](Matrix tile) { multiply_columns<rows>(a, b.at(0, col), tile, shape.depth, cols, first); };
+    cols == kLanes ? compute(c.at(0, col)) : on_padded_tile(c.at(0, col), {rows, cols}, first, compute);
   }
 }
 
 void multiply_unpacked(ConstMatrix a, ConstMatrix b, Matrix c, BlockShape shape, bool first) {
-  with_constant_rows(shape.rows, [&](auto rows) {
-    b.col_stride == 1 ? stream_rows<rows>(a, b, c, shape, first) : stream_columns<rows>(a, b, c, shape, first);
-  });
+  for (int64_t row = 0; row < shape.rows; row += kTileRows) {
+    with_constant_rows(shape.rows - row, [&](auto rows) {
+      (b.col_stride == 1 ? stream_rows<rows> : stream_columns<rows>)(a.at(row, 0), b, c.at(row, 0), shape, first);
+    });
+  }
 }
 
 }  // namespace
 
-constexpr FloatGemmKernels kFloatGemm{{kTileRows, kTileCols}, pack, multiply, nullptr, multiply_unpacked};
+constexpr FloatGemmKernels kFloatGemm{{kTileRows, kTileCols}, pack, multiply, multiply_unpacked};
 
 }  // namespace pdiff::kernels::PDIFF_ISA
 

@@ -5,22 +5,28 @@ namespace {
 
 PDIFF_INLINE Ints load_ints(const int32_t* from) { return Ints::load_unaligned(from); }
 
-/// The low halves of both, in each lane.
-PDIFF_INLINE Ints pair_lanes(Ints even, Ints odd) { return (even & Ints(0xFFFF)) | (odd << 16); }
+/// The low half of each lane of `low`, and then of `high`.
+PDIFF_INLINE Ints narrow_lanes(Ints low, Ints high) {
+  using Shorts = int16_t __attribute__((vector_size(sizeof(Ints))));
+  return [&]<int... i>(std::integer_sequence<int, i...>) {
+    return Ints((Ints::register_type)__builtin_shufflevector((Shorts)low.data, (Shorts)high.data, 2 * i...));
+  }
+  (std::make_integer_sequence<int, 2 * kLanes>{});
+}
 
 /// As `Ints`, but GCC keeps these in place where it would copy x86's untyped registers at every step.
 using Accumulator = int32_t __attribute__((vector_size(sizeof(Ints))));
 
 // `add_products` adds both products of a pair of `a`, in every lane, and two rows of `b`, as `pair_rows` joins them.
 #if defined(__aarch64__)
-PDIFF_INLINE Ints pair_rows(Ints even, Ints odd) { return vreinterpretq_s32_s16(vmovn_high_s32(vmovn_s32(even), odd)); }
+PDIFF_INLINE Ints pair_rows(Ints even, Ints odd) { return narrow_lanes(even, odd); }
 
 PDIFF_INLINE void add_products(Accumulator& sums, Ints a, Ints b) {
   const int16x8_t pair = vreinterpretq_s16_s32(a), rows = vreinterpretq_s16_s32(b);
   sums = vmlal_high_laneq_s16(vmlal_laneq_s16(sums, vget_low_s16(rows), pair, 0), rows, pair, 1);
 }
 #else
-PDIFF_INLINE Ints pair_rows(Ints even, Ints odd) { return pair_lanes(even, odd); }
+PDIFF_INLINE Ints pair_rows(Ints even, Ints odd) { return (even & Ints(0xFFFF)) | (odd << 16); }
 
 PDIFF_INLINE void add_products(Accumulator& sums, Ints a, Ints b) {
 #if defined(PDIFF_ISA_AVX512)
@@ -73,10 +79,9 @@ void convert_row(const IntegerPlan& plan, const float* a, int64_t depth, int32_t
   const Ints offset(plan.a_offset);
   Ints sums(0);
   const auto convert = [&](int64_t k, Floats low, Floats high) {
-    const Ints even = xsimd::to_int(shuffle_lanes<EveryOther<0>>(low, high)) - offset;
-    const Ints odd = xsimd::to_int(shuffle_lanes<EveryOther<1>>(low, high)) - offset;
-    sums += even + odd;
-    pair_lanes(even, odd).store_unaligned(pairs + k / 2);
+    const Ints low_values = xsimd::to_int(low) - offset, high_values = xsimd::to_int(high) - offset;
+    sums += low_values + high_values;
+    narrow_lanes(low_values, high_values).store_unaligned(pairs + k / 2);
   };
   int64_t k = 0;
   for (; k + 2 * kLanes <= depth; k += 2 * kLanes) convert(k, load(a + k), load(a + k + kLanes));
@@ -132,6 +137,11 @@ PDIFF_INLINE Vector load_lanes(const T* from, int64_t count = kWideLanes) {
   return result;
 }
 
+template <class Vector, class T>
+PDIFF_INLINE void store_lanes(T* to, Vector x, int64_t count) {
+  std::memcpy(to, &x, count * sizeof(T));
+}
+
 PDIFF_INLINE Wide load_widened(const int32_t* from) {
 #if defined(PDIFF_ISA_AVX2)
   return (Wide)_mm256_cvtepi32_epi64(load_lanes<__m128i>(from));  // GCC 12 would take four instructions
@@ -147,75 +157,75 @@ PDIFF_INLINE HalfFloats round_to_floats(Wide sums, bool fit_double) {
   return __builtin_convertvector((WideDoubles)(sums + (Wide)anchor) - anchor, HalfFloats);
 }
 
-/// Adds a tile's 32-bit sums and the offsets' share to `count` columns of the 64-bit sums.
+/// Adds a tile's 32-bit sums and the offsets' share to `vectors` vectors of the 64-bit sums, `count` lanes of each,
+/// from column `col` of the tile on.
+template <int vectors>
 PDIFF_INLINE void carry(const IntegerPlan& plan, const Strip& strip, const TileSums (&digits)[2],
-                        const int32_t* column_sums, int rows, int64_t col, int64_t count, const IntegerSums& sums) {
-  const Wide column_share = plan.a_offset == 0 ? Wide{} : load_widened(column_sums + col) * int64_t{plan.a_offset};
-  for (int row = 0; row < rows; ++row) {
-    Wide total = load_widened(&digits[0].values[row][col]);
-    if (plan.b_digits == 2) total = total * 256 + load_widened(&digits[1].values[row][col]);
-    total += column_share + strip.corrections[row];
-    if (!sums.first) total += load_lanes<Wide>(sums.data + row * sums.row_stride + col, count);
-    if (sums.rounded.data != nullptr) {
-      const HalfFloats rounded = round_to_floats(total, plan.sums_fit_double);
-      std::memcpy(sums.rounded.at(row, col).data, &rounded, count * sizeof(float));
+                        const int32_t* column_sums, const IntegerSums& sums, Block tile, int64_t col, int64_t count) {
+  const auto each = [&](const auto& body) __attribute__((always_inline)) {
+    PDIFF_UNROLL
+    for (int v = 0; v < vectors; ++v) body(v, col + v * kWideLanes);
+  };
+  Wide shares[vectors];
+  each([&](int v, int64_t at) { shares[v] = load_widened(column_sums + at) * int64_t{plan.a_offset}; });
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const int64_t corner = (tile.row + row) * sums.row_stride + tile.col;
+    Wide totals[vectors];
+    each([&](int v, int64_t at) { totals[v] = load_widened(&digits[0].values[row][at]); });
+    if (plan.b_digits == 2) {
+      each([&](int v, int64_t at) { totals[v] = totals[v] * 256 + load_widened(&digits[1].values[row][at]); });
+    }
+    each([&](int v, int64_t) { totals[v] += shares[v] + strip.corrections[row]; });
+    if (!sums.first) each([&](int v, int64_t at) { totals[v] += load_lanes<Wide>(sums.data + corner + at, count); });
+    if (sums.rounded.data == nullptr) {
+      int64_t* to = sums.data + corner;
+      each([&](int v, int64_t at) { store_lanes(to + at, totals[v], count); });
     } else {
-      std::memcpy(sums.data + row * sums.row_stride + col, &total, count * sizeof(int64_t));
+      float* to = sums.rounded.at(tile.row + row, tile.col).data;
+      const bool fit_double = plan.sums_fit_double;
+      each([&](int v, int64_t at) { store_lanes(to + at, round_to_floats(totals[v], fit_double), count); });
     }
   }
 }
 
-/// Everything by value, so that no store to the sums can seem to change it.
-[[gnu::noinline]] void carry_tile(IntegerPlan plan, const Strip& strip, const TileSums (&digits)[2],
-                                  const int32_t* column_sums, int rows, int64_t cols, IntegerSums sums) {
+[[gnu::noinline]] void carry_tile(const IntegerPlan& plan, const Strip& strip, const TileSums (&digits)[2],
+                                  const int32_t* column_sums, const IntegerSums& sums, const Block& tile) {
+  if (tile.cols == kTileCols) {
+    return carry<kTileCols / kWideLanes>(plan, strip, digits, column_sums, sums, tile, 0, kWideLanes);
+  }
   int64_t col = 0;
-  for (; col + kWideLanes <= cols; col += kWideLanes) {
-    carry(plan, strip, digits, column_sums, rows, col, kWideLanes, sums);
+  for (; col + kWideLanes <= tile.cols; col += kWideLanes) {
+    carry<1>(plan, strip, digits, column_sums, sums, tile, col, kWideLanes);
   }
-  if (col < cols) carry(plan, strip, digits, column_sums, rows, col, cols - col, sums);
+  if (col < tile.cols) carry<1>(plan, strip, digits, column_sums, sums, tile, col, tile.cols - col);
 }
 
-PDIFF_INLINE void prefetch_tile(const IntegerSums& sums) {
-  for (int row = 0; row < kTileRows; ++row) {
-    if (sums.data != nullptr) {
-      for (int col = 0; col < kTileCols; col += 8) prefetch(sums.data, row * sums.row_stride + col);
-    }
-    if (sums.rounded.data != nullptr) prefetch(sums.rounded.data, row * sums.rounded.row_stride + kTileCols - 1);
-  }
-}
-
-void multiply(const IntegerPlan& plan, ConstMatrix a, const int32_t* packed, const IntegerSums& sums,
-              BlockShape shape) {
+void multiply(const IntegerPlan& plan, ConstMatrix a, const int32_t* packed, const IntegerSums& sums, BlockShape shape,
+              const Lookahead& ahead) {
   const int64_t height = integer_panel_height(plan, shape.depth), pairs = divide_up(shape.depth, 2);
   const int64_t low_digit = (height - 1) / 2 * kTileCols;
-  RowPrefetcher next_a(a, shape);
   Strip strip;
   TileSums digits[2];
-  for (int64_t row = 0; row < shape.rows; row += kTileRows) {
-    const int rows = static_cast<int>(at_most(kTileRows, shape.rows - row));
+  const auto convert_strip = [&](int64_t row, int rows) {
     for (int i = 0; i < rows; ++i) {
       convert_row(plan, a.at(row + i, 0).data, shape.depth, strip.pairs[i], strip.corrections[i]);
     }
-    next_a.start(row + kTileRows);
-    for (int64_t col = 0; col < shape.cols; col += kTileCols) {
-      const int64_t cols = at_most(kTileCols, shape.cols - col);
-      IntegerSums tile = sums;
-      if (sums.data != nullptr) tile.data += row * sums.row_stride + col;
-      if (sums.rounded.data != nullptr) tile.rounded = sums.rounded.at(row, col);
-      next_a.step();
-      prefetch_tile(tile);
-      const int32_t* panel = packed + col * height;
-      for (int digit = 0; digit < plan.b_digits; ++digit) {
-        const int32_t* b = panel + digit * low_digit;
-        int32_t* out = digits[digit].values[0];
-        with_constant_rows(rows, [&](auto count) {
-          if (cols > kTileCols - kLanes) return multiply_panel<count, kTileVectors>(strip, b, pairs, out);
-          for (int64_t i = 0; i < cols; i += kLanes) multiply_panel<count, 1>(strip, b + i, pairs, out + i);
-        });
+  };
+  for_each_tile(a, shape, ahead, convert_strip, [&](int64_t row, auto rows, int64_t col, int64_t cols) {
+    prefetch_tile(sums.data, sums.row_stride, row, col);
+    prefetch_tile(sums.rounded.data, sums.rounded.row_stride, row, col);
+    const int32_t* panel = packed + col * height;
+    for (int digit = 0; digit < plan.b_digits; ++digit) {
+      const int32_t* b = panel + digit * low_digit;
+      int32_t* out = digits[digit].values[0];
+      if (cols > kTileCols - kLanes) {
+        multiply_panel<rows, kTileVectors>(strip, b, pairs, out);
+      } else {
+        for (int64_t i = 0; i < cols; i += kLanes) multiply_panel<rows, 1>(strip, b + i, pairs, out + i);
       }
-      carry_tile(plan, strip, digits, panel + (height - 1) * kTileCols, rows, cols, tile);
     }
-  }
+    carry_tile(plan, strip, digits, panel + (height - 1) * kTileCols, sums, {row, col, rows, cols});
+  });
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ inline constexpr int kTileVectors = 2;
 inline constexpr int kTileCols = kTileVectors * kLanes;
 
 inline constexpr int64_t kCacheLine = 64;
+inline constexpr int kLineFloats = kCacheLine / sizeof(float);
 
 PDIFF_INLINE int64_t at_most(int64_t limit, int64_t count) { return count < limit ? count : limit; }
 
@@ -35,33 +36,53 @@ PDIFF_INLINE void prefetch(const T* base, int64_t offset) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(T)));
 }
 
-/// Fetches the next tile's rows of `a` a little at a time. They are too short for the hardware to see them coming.
-class RowPrefetcher {
- public:
-  PDIFF_INLINE RowPrefetcher(ConstMatrix a, BlockShape shape)
-      : a_(a), depth_(shape.depth), lines_per_step_(divide_up(shape.depth * kTileCols, shape.cols * kStride)) {}
-
-  PDIFF_INLINE void start(int64_t row) {
-    row_ = row;
-    col_ = 0;
+template <class T>
+PDIFF_INLINE void prefetch_tile(const T* sums, int64_t row_stride, int64_t row, int64_t col) {
+  if (sums == nullptr) return;
+  PDIFF_UNROLL
+  for (int i = 0; i < kTileRows * kTileCols; i += kCacheLine / sizeof(T)) {
+    prefetch(sums, (row + i / kTileCols) * row_stride + col + i % kTileCols);
   }
+}
+
+/// Spreads a lookahead over `steps` calls of `step`.
+class Prefetcher {
+ public:
+  PDIFF_INLINE Prefetcher(const Lookahead& ahead, int64_t steps)
+      : ahead_(ahead), runs_per_step_(ahead.runs <= steps ? 1 : divide_up(ahead.runs, steps)) {}
 
   PDIFF_INLINE void step() {
-    for (int64_t line = 0; line < lines_per_step_ && col_ < depth_; ++line, col_ += kStride) {
-      PDIFF_UNROLL
-      for (int row = 0; row < kTileRows; ++row) prefetch(a_.data, (row_ + row) * a_.row_stride + col_);
+    for (int64_t run = 0; run < runs_per_step_ && ahead_.runs > 0; ++run, --ahead_.runs) {
+      for (int64_t i = 0; i < ahead_.length; i += kLineFloats) prefetch(ahead_.base, ahead_.start + i);
+      ahead_.start += ahead_.stride;
     }
   }
 
  private:
-  static constexpr int64_t kStride = kCacheLine / sizeof(float);
-
-  ConstMatrix a_;
-  int64_t depth_;
-  int64_t lines_per_step_;
-  int64_t row_ = 0;
-  int64_t col_ = 0;
+  Lookahead ahead_;
+  int64_t runs_per_step_;
 };
+
+/// Calls `start_strip(row, rows)` for each tile's rows and `visit(row, rows, col, cols)` for each tile, with `rows` as
+/// a constant. A strip of `a` stays in L1 while the panels stream from L2.
+template <class StartStrip, class Visit>
+PDIFF_INLINE void for_each_tile(ConstMatrix a, BlockShape shape, const Lookahead& ahead, const StartStrip& start_strip,
+                                const Visit& visit) {
+  const int64_t panels = divide_up(shape.cols, kTileCols);
+  Prefetcher requested(ahead, divide_up(shape.rows, kTileRows) * panels);
+  for (int64_t row = 0; row < shape.rows; row += kTileRows) {
+    // The rows of `a` are too short for the hardware to see them coming.
+    Prefetcher next_strip({a.data, (row + kTileRows) * a.row_stride, a.row_stride, kTileRows, shape.depth}, panels);
+    with_constant_rows(shape.rows - row, [&](auto rows) {
+      start_strip(row, rows);
+      for (int64_t col = 0; col < shape.cols; col += kTileCols) {
+        next_strip.step();
+        requested.step();
+        visit(row, rows, col, at_most(kTileCols, shape.cols - col));
+      }
+    });
+  }
+}
 
 template <int parity>
 struct EveryOther {

@@ -113,8 +113,10 @@ PDIFF_INLINE void filter_vectors(const float* x, const int64_t* offsets, const f
   for (int v = 0; v < vectors; ++v) sums[v] = Floats(0.0F);
   for (int64_t tap = 0; tap < taps; ++tap) {
     const Floats weight(weights[tap]);
+    const float* from = x + offsets[tap];
+    asm("" : "+r"(from));  // or GCC keeps one index for each vector
     PDIFF_UNROLL
-    for (int v = 0; v < vectors; ++v) sums[v] = mul_add(weight, load(x + offsets[tap] + v * kLanes), sums[v]);
+    for (int v = 0; v < vectors; ++v) sums[v] = mul_add(weight, load(from + v * kLanes), sums[v]);
   }
   PDIFF_UNROLL
   for (int v = 0; v < vectors; ++v) store(y + v * kLanes, sums[v]);
@@ -128,9 +130,114 @@ void filter(const float* x, const int64_t* offsets, const float* weights, int64_
   if (i < count) filter_vectors<4>(x + i, offsets, weights, taps, y + i);
 }
 
+/// The even lanes of two vectors, in the order that a shuffle within 128 bits leaves them.
+struct ScrambledEvens {
+  static constexpr int lane(int i) { return i / 4 * 4 + i % 2 * 2 + i % 4 / 2 * kLanes; }
+};
+
+struct Unscramble {
+  static constexpr int lane(int i) { return i % (kLanes / 2) / 2 * 4 + i % 2 + i / (kLanes / 2) * 2; }
+};
+
+/// Reads the inputs of kLanes adjacent outputs, line by line. With a stride of 2 their lanes are scrambled.
+template <int taps, int stride>
+class StripReader {
+ public:
+  PDIFF_INLINE StripReader(const Window& window, Channel x, int64_t col)
+      : x_(x), lines_(window.axes[1].input), width_(window.axes[2].input), start_(col * stride - window.axes[2].pad) {
+    static constexpr float kSpan[32] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15,
+                                        16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
+    const Floats offsets = spaced(kSpan);
+    PDIFF_UNROLL
+    for (int tap = 0; tap < taps; ++tap) {
+      const Mask inside = (offsets >= Floats(static_cast<float>(-start_ - tap))) &
+                          (offsets < Floats(static_cast<float>(width_ - start_ - tap)));
+      inside_[tap] = select(inside, from_bits(Ints(-1)), Floats(0.0F));
+    }
+  }
+
+  /// What lies beside a line is read with it and masked out, except at the very ends of the array.
+  PDIFF_INLINE const float* line(int64_t y, float* spare) const {
+    static constexpr float kZeros[kReach] = {};
+    if (y < 0 || y >= lines_) return kZeros;
+    const int64_t at = y * width_ + start_, lowest = x_.array_begin - x_.data, highest = x_.array_end - x_.data;
+    if (at >= lowest && at + kReach <= highest) [[likely]] {
+      return x_.data + at;
+    }
+    for (int i = 0; i < kReach; ++i) spare[i] = at + i >= lowest && at + i < highest ? x_.data[at + i] : 0.0F;
+    return spare;
+  }
+
+  PDIFF_INLINE Floats read(const float* line, int tap) const { return spaced(line + tap) & inside_[tap]; }
+
+  static constexpr int kReach = stride * kLanes + taps - 1;
+
+ private:
+  PDIFF_INLINE static Floats spaced(const float* from) {
+    return stride == 1 ? load(from) : shuffle_lanes<ScrambledEvens>(load(from), load(from + kLanes));
+  }
+
+  Channel x_;
+  int64_t lines_;
+  int64_t width_;
+  int64_t start_;
+  Floats inside_[taps];
+};
+
+/// Walks down strips one vector wide. Each line is read once, for all the unfinished outputs that it belongs to.
+template <int taps, int stride>
+void filter_plane(const Window& window, Channel x, const float* weights, float* y) {
+  constexpr int kOpen = (taps + stride - 1) / stride;
+  const int64_t height = window.axes[1].output, width = window.axes[2].output, pad = window.axes[1].pad;
+  Floats factors[taps * taps];
+  PDIFF_UNROLL
+  for (int tap = 0; tap < taps * taps; ++tap) factors[tap] = Floats(weights[tap]);
+  float spare[StripReader<taps, stride>::kReach];
+
+  for (int64_t next = 0; next < width; next += kLanes) {
+    // The last strip overlaps the one before. In a plane narrower than a vector, a line spills into those below.
+    const int64_t col = width < kLanes ? 0 : at_most(width - kLanes, next);
+    const StripReader<taps, stride> strip(window, x, col);
+    Floats sums[kOpen];
+    PDIFF_UNROLL
+    for (int age = 0; age < kOpen; ++age) sums[age] = Floats(0.0F);
+    for (int64_t step = 0; step < height + kOpen - 1; ++step) {
+      PDIFF_UNROLL
+      for (int age = kOpen - 1; age >= 0; --age) sums[age] = age > 0 ? sums[age - 1] : Floats(0.0F);
+      PDIFF_UNROLL
+      for (int phase = 0; phase < stride; ++phase) {
+        const float* line = strip.line(step * stride + phase - pad, spare);
+        PDIFF_UNROLL
+        for (int tap = 0; tap < taps; ++tap) {
+          const Floats value = strip.read(line, tap);
+          PDIFF_UNROLL
+          for (int age = 0; age < kOpen; ++age) {
+            const int tap_line = age * stride + phase;
+            if (tap_line < taps) sums[age] = mul_add(factors[tap_line * taps + tap], value, sums[age]);
+          }
+        }
+      }
+      if (step < kOpen - 1) continue;
+      const Floats done = stride == 1 ? sums[kOpen - 1] : shuffle_lanes<Unscramble>(sums[kOpen - 1], sums[kOpen - 1]);
+      const int64_t at = (step - kOpen + 1) * width + col;
+      at + kLanes <= height* width ? store(y + at, done) : store_first(y + at, done, width);
+    }
+  }
+}
+
+WindowKernels::PlaneFilter plane_filter(const Window& window) {
+  const WindowAxis deep = window.axes[0], high = window.axes[1], wide = window.axes[2];
+  const bool flat = deep.input == 1 && deep.output == 1 && deep.taps == 1 && deep.pad == 0;
+  const bool square = high.taps == wide.taps && high.stride == wide.stride && high.dilation == 1 && wide.dilation == 1;
+  if (!flat || !square || wide.stride > 2) return nullptr;
+  if (wide.taps == 3) return wide.stride == 1 ? filter_plane<3, 1> : filter_plane<3, 2>;
+  if (wide.taps == 5) return wide.stride == 1 ? filter_plane<5, 1> : filter_plane<5, 2>;
+  return nullptr;
+}
+
 }  // namespace
 
-constexpr WindowKernels kWindows{gather, filter};
+constexpr WindowKernels kWindows{gather, filter, plane_filter};
 
 }  // namespace pdiff::kernels::PDIFF_ISA
 

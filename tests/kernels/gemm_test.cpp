@@ -6,7 +6,9 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
+#include <memory>
 #include <random>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -235,15 +237,50 @@ TEST(Multiply, RefusesWhatCannotBeExact) {
   EXPECT_THROW(repeated_sum<float>(1, 1, 1, Summation::exact({-1, 65535}, kS8)), std::invalid_argument);
 }
 
-// NARROW
+TEST(Multiply, NarrowSumsRoundEveryStep) {
+  Dice dice(3);
+  for (const FloatFormat& format : {kBf16, kFp16}) {
+    for (int trial = 0; trial < 40; ++trial) check_product(dice, small_shape(dice), Summation::narrow(format));
+    check_product(dice, {1, 7, 19, 1100}, Summation::narrow(format));
+  }
+}
+
+TEST(Multiply, NarrowSumsStallAndOverflow) {
+  on_every_backend([] {
+    EXPECT_EQ(repeated_sum<float>(1, 1, 4096, {}), 4096);
+    EXPECT_EQ(repeated_sum<float>(1, 1, 4096, Summation::narrow(kFp16)), 2048);
+    EXPECT_EQ(repeated_sum<float>(1, 1, 4096, Summation::narrow(kBf16)), 256);
+    EXPECT_EQ(repeated_sum<float>(300, 300, 1, Summation::narrow(kFp16)), INFINITY);
+  });
+}
+
+TEST(Gemm, RoundsTheWeightsAndThenTheBiasedSums) {
+  Dice dice(7);
+  for (int trial = 0; trial < 40; ++trial) {
+    const int64_t m = dice.near({1, 20}), n = dice.near({8, 300}), k = dice.near({8, 140});
+    const Operand a(dice, 1, {m, k}, nullptr), b(dice, 1, {k, n}, nullptr);
+    const Values bias = dice.noise(n);
+    Values expected(m * n), c(m * n);
+    for (int64_t i = 0; i < m * n; ++i) {
+      float sum = 0;
+      for (int64_t step = 0; step < k; ++step) {
+        sum = std::fma(a.at(0, i / n, step), round_to(kBf16, b.at(0, step, i % n)), sum);
+      }
+      expected[i] = round_to(kFp16, sum + bias[i % n]);
+    }
+    gemm(m, n, k, a.matrix(0), b.matrix(0), c.data(), {bias.data(), Rounding::to(kBf16), Rounding::to(kFp16)});
+    EXPECT_TRUE(same_bits(c, expected)) << "trial " << trial;
+  }
+}
 
 TEST(MultiplyChained, GivesTheBitsOfTwoProducts) {
-  const Summation summations[] = {{}, {}, Summation::exact(kU16, kS8), Summation::exact(kU16, kU16)};
+  const Summation summations[] = {
+      {}, {}, Summation::exact(kU16, kS8), Summation::exact(kU16, kU16), Summation::narrow(kBf16)};
   Dice dice(4);
   for (int trial = 0; trial < 60; ++trial) {
     const int64_t heads = dice.between(1, 3), queries = dice.near({1, 6, 13, 97});
-    const int64_t keys = trial % 20 == 0 ? 0 : dice.near({1, 16, 64, 270});
-    const int64_t depth = trial % 20 == 4 ? 0 : dice.near({1, 8, 16, queries < 20 ? 270 : 3});
+    const int64_t keys = trial % 19 == 0 ? 0 : dice.near({1, 16, 64, 270});
+    const int64_t depth = trial % 19 == 4 ? 0 : dice.near({1, 8, 16, queries < 20 ? 270 : 3});
     const int64_t value_depth = dice.near({1, 8, 16, queries < 20 ? 270 : 3});
     const Summation& summation = summations[trial % std::size(summations)];
     SCOPED_TRACE(testing::Message() << "trial " << trial);
@@ -282,7 +319,67 @@ TEST(MultiplyChained, GivesTheBitsOfTwoProducts) {
   }
 }
 
-// ATTENTION
+/// One query's result, in float64.
+std::vector<double> attend(const AttentionShape& shape, const AttentionOptions& options, int64_t row, const Values& q,
+                           const Values& k, const Values& v) {
+  const int64_t query = row % shape.queries, head = row / shape.queries % shape.heads;
+  const int64_t batch = row / shape.queries / shape.heads;
+  const int64_t first_key = (batch * shape.kv_heads + head * shape.kv_heads / shape.heads) * shape.keys;
+  const AttentionMask& mask = options.mask;
+  std::vector<double> result(shape.value_depth);
+  double total = 0;
+  for (int64_t key = 0; key < shape.keys; ++key) {
+    const int64_t at = batch * mask.batch_stride + head * mask.head_stride + query * mask.query_stride + key;
+    if (options.causal && key > query + options.past_keys) continue;
+    if (mask.visible != nullptr && !mask.visible[at]) continue;
+    double score = 0;
+    for (int64_t i = 0; i < shape.depth; ++i) {
+      score += double{q[row * shape.depth + i]} * k[(first_key + key) * shape.depth + i];
+    }
+    score *= options.scale ? *options.scale : 1 / std::sqrt(shape.depth);
+    const double weight = std::exp(score + (mask.additive != nullptr ? mask.additive[at] : 0));
+    total += weight;
+    for (int64_t i = 0; i < shape.value_depth; ++i) result[i] += weight * v[(first_key + key) * shape.value_depth + i];
+  }
+  for (double& value : result) value = total > 0 ? value / total : 0;
+  return result;
+}
+
+TEST(Attention, MatchesFloat64) {
+  Dice dice(8);
+  for (int trial = 0; trial < 48; ++trial) {
+    SCOPED_TRACE(testing::Message() << "trial " << trial);
+    const int64_t kv_heads = dice.between(1, 2), heads = kv_heads * dice.between(1, 3);
+    const AttentionShape shape{
+        2, heads, kv_heads, dice.near({1, 40}), dice.near({2, 70}), dice.near({8, 32}), dice.near({8})};
+    const int64_t rows = 2 * heads * shape.queries, keys = 2 * kv_heads * shape.keys;
+    const Values q = dice.noise(rows * shape.depth), k = dice.noise(keys * shape.depth);
+    const Values v = dice.noise(keys * shape.value_depth), additive = dice.noise(rows * shape.keys);
+    const auto visible = std::make_unique<bool[]>(additive.size());
+    for (size_t i = 0; i < additive.size(); ++i) visible[i] = additive[i] > 0;
+
+    AttentionOptions options{.causal = trial % 2 == 0, .past_keys = dice.one_of({0, shape.keys - shape.queries})};
+    if (trial % 4 < 2) options.scale = 0.4F;
+    options.mask = {trial % 3 == 1 ? additive.data() : nullptr, trial % 3 == 2 ? visible.get() : nullptr,
+                    dice.between(0, 1) * heads * shape.queries * shape.keys,
+                    dice.between(0, 1) * shape.queries * shape.keys, dice.between(0, 1) * shape.keys};
+    Values out(rows * shape.value_depth, kUnwritten);
+    attention(shape, q.data(), k.data(), v.data(), out.data(), options);
+    for (int64_t row = 0; row < rows; ++row) {
+      const std::vector<double> expected = attend(shape, options, row, q, k, v);
+      for (int64_t i = 0; i < shape.value_depth; ++i) ASSERT_NEAR(out[row * shape.value_depth + i], expected[i], 2e-6);
+    }
+    on_every_backend([&] {
+      Values again(out.size());
+      attention(shape, q.data(), k.data(), v.data(), again.data(), options);
+      EXPECT_TRUE(same_bits(again, out));
+    });
+  }
+}
+
+TEST(Attention, RefusesHeadsThatDoNotGroup) {
+  EXPECT_THROW(attention({1, 3, 2}, nullptr, nullptr, nullptr, nullptr), std::invalid_argument);
+}
 
 Window random_window(Dice& dice, int trial) {
   const int rank = trial % 3 + 1;
@@ -294,6 +391,11 @@ Window random_window(Dice& dice, int trial) {
     axis.taps = dice.one_of({1, 2, 3, 3, rank < 3 ? 5 : 1});
     axis.stride = dice.one_of({1, 1, 2, 3});
     axis.dilation = dice.one_of({1, 1, 2, 3});
+    if (rank == 2 && trial % 2 == 0) {
+      axis.taps = trial % 8 < 4 ? 3 : 5;
+      axis.stride = trial % 4 / 2 + 1;
+      axis.dilation = 1;
+    }
     axis.pad = dice.one_of({0, 1, 4});
     const int64_t room = axis.input + axis.pad + dice.between(0, 2) - (axis.taps - 1) * axis.dilation - 1;
     axis.output = std::max<int64_t>(room, 0) / axis.stride + 1;
@@ -341,7 +443,7 @@ TEST(Patches, AnyBlockMatchesTheDefinition) {
 
 TEST(Depthwise, IsOneChainOverEachPaddedPatch) {
   Dice dice(6);
-  for (int trial = 0; trial < 150; ++trial) {
+  for (int trial = 0; trial < 300; ++trial) {
     SCOPED_TRACE(testing::Message() << "trial " << trial);
     const Window window = random_window(dice, trial);
     const int64_t images = dice.between(1, 2), channels = dice.between(1, trial % 10 == 0 ? 2 : 9);
