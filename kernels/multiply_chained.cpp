@@ -9,17 +9,17 @@
 namespace pdiff::kernels {
 namespace {
 
-/// The right operand of many products, packed whole, in blocks that stay in L1 while a band of rows passes.
+/// The right operand of many products, packed whole, in blocks that stay in L2 while a band of rows passes.
 class PackedOperand {
  public:
-  PackedOperand(const Summation& summation, Extent extent, int64_t most_rows)
+  PackedOperand(const Summation& summation, Extent extent, int64_t all_rows, int64_t band_rows)
       : multiplier_(summation, std::max<int64_t>(extent.rows, 1)),
         extent_(extent),
-        streams_(multiplier_.streams(most_rows)),
+        streams_(multiplier_.streams(all_rows)),
         block_{multiplier_.step_depth(kBlockDepth), std::min(kBlockCols, extent.cols)},
         block_bytes_(multiplier_.packed_bytes(block_)),
         packed_(streams_ ? 0 : block_bytes_ * divide_up(extent.rows, block_.rows) * divide_up(extent.cols, kBlockCols)),
-        integers_(multiplier_.exact() && block_.rows < extent.rows ? most_rows * block_.cols : 0) {}
+        integers_(multiplier_.exact() && block_.rows < extent.rows ? band_rows * block_.cols : 0) {}
 
   void set(ConstMatrix b) {
     b_ = b;
@@ -28,10 +28,9 @@ class PackedOperand {
         [&](Block block, std::byte* packed) { multiplier_.pack(b.at(block.row, block.col), block.extent(), packed); });
   }
 
-  void multiply(ConstMatrix a, int64_t rows, float* c) const {
-    const Matrix result{c, extent_.cols};
+  void multiply(ConstMatrix a, int64_t rows, Matrix result) const {
     if (extent_.rows == 0 || extent_.cols == 0) {
-      std::fill_n(c, rows * extent_.cols, 0.0F);
+      for (int64_t row = 0; row < rows; ++row) std::fill_n(result.at(row, 0).data, extent_.cols, 0.0F);
     } else if (streams_) {
       multiplier_.add_unpacked(a, b_, result, {rows, extent_.cols, extent_.rows}, 0);
     } else {
@@ -44,8 +43,8 @@ class PackedOperand {
   }
 
  private:
-  static constexpr int64_t kBlockDepth = 256;
-  static constexpr int64_t kBlockCols = 256;
+  static constexpr int64_t kBlockDepth = 512;
+  static constexpr int64_t kBlockCols = 512;
 
   template <class Visit>
   void for_each_block(const Visit& visit) const {
@@ -69,9 +68,15 @@ class PackedOperand {
 
 /// Enough rows to pay for reading K and V again, and few enough for their scores to stay in L2.
 int64_t band_rows(const ChainedProduct& product) {
-  constexpr int64_t kScores = 32768, kStep = 6;
+  constexpr int64_t kScores = 49152, kStep = 6;
   const int64_t fitting = kScores / std::max<int64_t>(product.keys, 1) / kStep * kStep;
-  return std::min(product.queries, std::clamp<int64_t>(fitting, 12, 96));
+  return std::min(product.queries, std::clamp<int64_t>(fitting, 24, 96));
+}
+
+/// Long rows start on cache lines, an odd number apart, so that they spread over the cache's sets.
+int64_t score_stride(int64_t keys) {
+  constexpr int64_t kLine = 16;
+  return keys <= 8 * kLine ? keys : (divide_up(keys, kLine) | 1) * kLine;
 }
 
 }  // namespace
@@ -88,9 +93,9 @@ void multiply_chained(const ChainedProduct& product, int64_t begin, int64_t end,
                                static_cast<double>(band + 8) / 16;
   WorkQueue queue(bands, threads_for(static_cast<double>(bands) * cycles_per_band));
   queue.run([&] {
-    PackedOperand k(product.score_summation, {product.depth, product.keys}, band);
-    PackedOperand v(product.value_summation, {product.keys, product.value_depth}, band);
-    const WorkspaceOf<float> scores(band * product.keys);
+    PackedOperand k(product.score_summation, {product.depth, product.keys}, product.queries, band);
+    PackedOperand v(product.value_summation, {product.keys, product.value_depth}, product.queries, band);
+    const WorkspaceOf<float> scores(band * score_stride(product.keys));
     int64_t current_head = -1;
     ConstMatrix q;
     while (const WorkQueue::Run run = queue.take()) {
@@ -104,10 +109,10 @@ void multiply_chained(const ChainedProduct& product, int64_t begin, int64_t end,
         }
         const int64_t band_row = index % bands_per_head * band, row = std::max(band_row, begin - head_row);
         const int64_t rows = std::min({band_row + band, product.queries, end - head_row}) - row;
-        const Matrix weights{scores.data(), product.keys};
-        k.multiply(q.at(row, 0), rows, weights.data);
+        const Matrix weights{scores.data(), score_stride(product.keys)};
+        k.multiply(q.at(row, 0), rows, weights);
         if (product.weigh && product.keys > 0) product.weigh(head, {row, 0, rows, product.keys}, weights);
-        v.multiply(weights, rows, out + (head_row + row) * product.value_depth);
+        v.multiply(weights, rows, Matrix{out, product.value_depth}.at(head_row + row, 0));
       }
     }
   });
