@@ -3,11 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <chrono>
 #include <unordered_set>
 #include <utility>
 
 #include "runtime/exec/stage.h"
+#include "runtime/exec/stopwatch.h"
 #include "runtime/graph/convert.h"
 #include "runtime/ops/core/evaluate.h"
 #include "runtime/ops/core/lowering.h"
@@ -15,10 +15,6 @@
 
 namespace pdiff {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
 template <class Work>
 auto in_file(const Model& model, const Work& work) {
@@ -134,7 +130,7 @@ class Executor::State {
   }
 
   Part run_timed(const Step& step) {
-    const auto started = Clock::now();
+    const Stopwatch stopwatch;
     Part part;
     try {
       part = run_step(stage_->program, step, frame_, part_begin_);
@@ -142,7 +138,7 @@ class Executor::State {
       if (step.node != nullptr) fail_at(*step.node, error);
       throw;
     }
-    const double elapsed = seconds_since(started);
+    const double elapsed = stopwatch.seconds();
     OperatorTime& time = profile[step.label];
     time.kernels += part.is_last();
     time.seconds += elapsed;
@@ -184,7 +180,7 @@ class Executor::State {
   }
 
   void leave_stage() {
-    const auto started = Clock::now();
+    const Stopwatch stopwatch;
     std::vector<Carried> carried;
     for (const NamedValue& result : stage_->results) {
       carried.push_back(
@@ -199,7 +195,7 @@ class Executor::State {
     } else {
       enter(planner_.plan_next(*stage_, carried));
     }
-    seconds += seconds_since(started);
+    seconds += stopwatch.seconds();
   }
 
   ExecutorOptions options_;

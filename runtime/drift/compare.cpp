@@ -1,0 +1,101 @@
+#include "runtime/drift/compare.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/drift/pairing.h"
+#include "runtime/exec/executor.h"
+#include "runtime/graph/error.h"
+#include "runtime/io/model_file.h"
+#include "runtime/precision/emulation.h"
+
+namespace pdiff {
+namespace {
+
+constexpr int kPlainBits = 32;
+
+double default_min_sqnr(int narrowest_bits) {
+  return narrowest_bits >= kPlainBits ? 80 : narrowest_bits >= 16 ? 26 : 14;
+}
+
+std::string describe(const Policy& policy) {
+  std::string text =
+      fmt::format("{}: every float input, weight, constant and node output is rounded, ties to even", policy.name());
+  text += policy.keep_casts ? "; Casts to float32 are kept" : "; Casts to float32 are overridden";
+  if (!policy.keep_fp32.empty()) text += fmt::format("; kept in float32: {}", fmt::join(policy.keep_fp32, ", "));
+  return text;
+}
+
+void note_unpaired_outputs(const Model& reference, const Model& candidate, std::vector<std::string>& warnings) {
+  const std::vector<int> partners = pair_by_name_or_place(reference.graph.outputs, candidate.graph.outputs);
+  for (size_t i = 0; i < partners.size(); ++i) {
+    if (partners[i] >= 0) continue;
+    warnings.push_back(
+        fmt::format("{} has no output '{}', so it is not judged", candidate.path, reference.graph.outputs[i].name));
+  }
+}
+
+}  // namespace
+
+std::vector<Model> load_runnable(const std::vector<std::string>& paths) {
+  std::vector<Model> models;
+  for (const std::string& path : paths) {
+    models.push_back(load_model(path, paths));
+    require_supported(models.back());
+    check_weights(models.back());
+  }
+  return models;
+}
+
+Comparison compare(const Model& reference, const Model* candidate, const CompareOptions& options) {
+  std::vector<const Model*> models{&reference};
+  if (candidate != nullptr) models.push_back(candidate);
+  const int reference_bits = narrowest_bits(reference);
+  const int candidate_bits = candidate != nullptr ? narrowest_bits(*candidate) : reference_bits;
+  const bool narrow_pair = candidate != nullptr && std::min(reference_bits, candidate_bits) < kPlainBits;
+
+  const Policy policy = resolve_policy(options.policy, narrow_pair ? "fp32" : "bf16", models);
+
+  Comparison result{.reference = reference.path, .gate = options.gate};
+  std::vector<Variant> variants;
+  if (candidate == nullptr || policy.emulates()) variants.push_back({&reference, policy});
+  if (candidate != nullptr) {
+    variants.push_back({candidate, {}});
+    if (policy.emulates()) variants.push_back({candidate, policy});
+    note_unpaired_outputs(reference, *candidate, result.warnings);
+  }
+  if (!options.policy.precision && policy.emulates()) {
+    result.assumptions.emplace_back(candidate != nullptr
+                                        ? "both models are plain float32, so --precision bf16 is assumed"
+                                        : "no --precision is given, so bf16 is assumed");
+  }
+  if (policy.emulates()) result.assumptions.push_back(describe(policy));
+  result.assumptions.emplace_back("narrow floats are computed on in float32, and sums accumulate in float32");
+  if (reference_bits < kPlainBits) {
+    result.warnings.push_back(fmt::format(
+        "the reference {} is itself narrower than float32, and its own error is not measured", reference.path));
+  }
+
+  const Samples samples = open_samples(models, options.inputs);
+  Measurements measured = run_side_by_side(reference, variants, samples, options.tensors, options.progress);
+  result.reference_seconds = measured.reference_seconds;
+  result.runs = std::move(measured.runs);
+  result.samples = samples.count;
+  result.dims = samples.dims;
+  result.assumptions.insert(result.assumptions.end(), samples.assumptions.begin(), samples.assumptions.end());
+  result.warnings.insert(result.warnings.end(), samples.warnings.begin(), samples.warnings.end());
+  result.warnings.insert(result.warnings.end(), measured.warnings.begin(), measured.warnings.end());
+  for (size_t i = 0; i < variants.size(); ++i) {
+    const bool narrow = (variants[i].model == &reference ? reference_bits : candidate_bits) < kPlainBits;
+    result.runs[i].precision = narrow && !variants[i].policy.emulates() ? "as written" : variants[i].policy.name();
+  }
+  if (!result.gate.min_sqnr_db && !result.gate.min_cosine) {
+    result.gate.min_sqnr_db = default_min_sqnr(std::min({reference_bits, candidate_bits, bits_of(policy.activations)}));
+  }
+  result.passed = result.gate.admits(result.runs.back());
+  return result;
+}
+
+}  // namespace pdiff

@@ -1,0 +1,208 @@
+#include "runtime/drift/follower.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/drift/signature.h"
+#include "runtime/graph/convert.h"
+#include "runtime/graph/error.h"
+#include "runtime/precision/emulation.h"
+
+namespace pdiff {
+namespace {
+
+bool same_but_for_ones(Shape a, Shape b) {
+  std::erase(a, 1);
+  std::erase(b, 1);
+  return a == b;
+}
+
+kernels::DriftStatistics measure(const Tensor& reference, const Tensor& candidate) {
+  if (reference.dtype() == DType::f32 && candidate.dtype() == DType::f32) {
+    return kernels::measure_drift(reference.values<float>(), candidate.values<float>());
+  }
+  const Tensor a = convert(reference, DType::f64);
+  const Tensor b = convert(candidate, DType::f64);
+  return kernels::measure_drift(a.values<double>(), b.values<double>());
+}
+
+/// Takes the first elements off a piece.
+Tensor take(Piece& piece, int64_t count) {
+  const Tensor whole = std::exchange(piece.values, piece.values.view({piece.values.size() - count}, count));
+  return whole.view({count});
+}
+
+std::unordered_map<std::string_view, const Node*> producers_of(const Graph& graph) {
+  std::unordered_map<std::string_view, const Node*> producers;
+  for (const Node& node : graph.nodes) {
+    for (const std::string& output : node.outputs) producers.emplace(output, &node);
+  }
+  return producers;
+}
+
+}  // namespace
+
+Follower::Follower(const Model& reference, const Executor& leader, const Variant& variant, const Partners& partners,
+                   TensorScope scope)
+    : reference_(reference),
+      leader_(leader),
+      variant_(variant),
+      scope_(scope),
+      emulated_(emulate(*variant.model, variant.policy)),
+      executor_(emulated_, {.count_losses = true, .watch = [this](const std::string& name) { return watch(name); }}),
+      producers_(producers_of(variant.model->graph)),
+      output_partners_(pair_by_name_or_place(reference.graph.outputs, variant.model->graph.outputs)) {
+  const auto reference_producers = producers_of(reference.graph);
+  for (const auto& [name, partner] : partners) {
+    const auto producer = reference_producers.find(name);
+    Pair& pair = pairs_[producer->first] = make_pair(producer->second, name, partner);
+    pairs_of_partner_[pair.drift.partner].push_back(&pair);
+  }
+  for (size_t i = 0; i < output_partners_.size(); ++i) {
+    if (output_partners_[i] < 0) continue;
+    const std::string& name = reference.graph.outputs[i].name;
+    const auto producer = reference_producers.find(name);
+    outputs_.push_back(make_pair(producer == reference_producers.end() ? nullptr : producer->second, name,
+                                 variant.model->graph.outputs[output_partners_[i]].name));
+  }
+  require(!outputs_.empty(), "{} and {} have no output in common", reference.path, variant.model->path);
+}
+
+Follower::Pair Follower::make_pair(const Node* node, const std::string& name, const std::string& partner) const {
+  Pair pair{.drift = {.name = name, .partner = partner}, .rounded_in = {partner}};
+  if (node != nullptr) {
+    pair.drift.node = node->label();
+    pair.drift.op = node->op;
+    pair.drift.scope = node->scope;
+  }
+  // A Q/DQ pair or a Cast round trip loses its values before its last node.
+  constexpr size_t kRoundTrip = 2;
+  for (auto producer = producers_.find(partner);
+       producer != producers_.end() && passes_values_on(*producer->second) && pair.rounded_in.size() <= kRoundTrip;
+       producer = producers_.find(pair.rounded_in.back())) {
+    pair.rounded_in.push_back(producer->second->inputs[0]);
+  }
+  return pair;
+}
+
+Watch Follower::watch(const std::string& tensor) const {
+  const auto pairs = pairs_of_partner_.find(tensor);
+  if (pairs == pairs_of_partner_.end()) return Watch::never;
+  Watch watch = Watch::never;
+  for (const Pair* pair : pairs->second) {
+    const std::optional<bool> shown = leader_.watches(pair->drift.name);
+    if (shown.value_or(scope_ == TensorScope::all)) return Watch::always;
+    if (!shown) watch = Watch::between_kernels;
+  }
+  return watch;
+}
+
+void Follower::start(const Sample& sample) { executor_.start(adapt_inputs(sample, reference_, *variant_.model)); }
+
+void Follower::advance() {
+  const int stages = executor_.stages_planned();
+  for (const Piece& piece : executor_.advance()) {
+    for (Pair* pair : pairs_of_partner_.at(*piece.name)) {
+      if (leader_.watches(pair->drift.name).value_or(true)) enqueue(*pair, kOwn, piece);
+    }
+  }
+  if (executor_.stages_planned() != stages) drop_unmatched();
+}
+
+void Follower::offer(const Piece& reference_piece) {
+  const auto pair = pairs_.find(*reference_piece.name);
+  if (pair != pairs_.end() && executor_.watches(pair->second.drift.partner).value_or(true)) {
+    enqueue(pair->second, kReference, reference_piece);
+  }
+}
+
+void Follower::enqueue(Pair& pair, Side side, Piece piece) {
+  const Side other_side = side == kOwn ? kReference : kOwn;
+  std::vector<Piece>& others = pair.waiting[other_side];
+  while (!others.empty() && piece.values.size() > 0) {
+    Piece& other = others.front();
+    const int64_t count = std::min(piece.values.size(), other.values.size());
+    const Tensor arrived = take(piece, count);
+    const Tensor waited = take(other, count);
+    waiting_bytes_[other_side] -= waited.byte_size();
+    if (same_but_for_ones(piece.shape, other.shape)) {
+      if (pair.drift.statistics.count == 0) pair.drift.shape = side == kReference ? piece.shape : other.shape;
+      pair.drift.statistics.merge(side == kReference ? measure(arrived, waited) : measure(waited, arrived));
+    } else {
+      pair.mismatched = true;
+    }
+    if (other.values.size() == 0) others.erase(others.begin());
+  }
+  if (pair.mismatched) return drop(pair, other_side);
+  if (piece.values.size() == 0) return;
+  waiting_bytes_[side] += piece.values.byte_size();
+  pair.waiting[side].push_back(std::move(piece));
+}
+
+void Follower::drop(Pair& pair, Side side) {
+  for (const Piece& piece : pair.waiting[side]) waiting_bytes_[side] -= piece.values.byte_size();
+  pair.waiting[side].clear();
+}
+
+void Follower::drop_unmatched() {
+  for (auto& [name, pair] : pairs_) {
+    if (!pair.waiting[kOwn].empty() && !leader_.watches(name).value_or(true)) drop(pair, kOwn);
+    if (!pair.waiting[kReference].empty() && !executor_.watches(pair.drift.partner).value_or(true))
+      drop(pair, kReference);
+  }
+}
+
+void Follower::add_losses(Pair& pair) {
+  for (const std::string& name : pair.rounded_in) {
+    if (const auto lost = executor_.losses().find(name); lost != executor_.losses().end())
+      pair.drift.losses += lost->second;
+  }
+}
+
+void Follower::finish(const std::vector<Tensor>& reference_outputs, std::vector<std::string>& warnings) {
+  seconds_ += executor_.seconds();
+  for (auto& entry : pairs_) {
+    drop(entry.second, kReference);
+    drop(entry.second, kOwn);
+    entry.second.mismatched = false;
+    add_losses(entry.second);
+  }
+  const std::vector<Tensor> outputs = executor_.take_outputs();
+  auto pair = outputs_.begin();
+  for (size_t i = 0; i < output_partners_.size(); ++i) {
+    if (output_partners_[i] < 0) continue;
+    const Tensor& expected = reference_outputs[i];
+    const Tensor& actual = outputs[output_partners_[i]];
+    TensorDrift& drift = pair->drift;
+    add_losses(*pair++);
+    if (drift.statistics.count == 0) drift.shape = expected.shape();
+    if (same_but_for_ones(expected.shape(), actual.shape())) {
+      drift.statistics.merge(measure(expected, actual));
+      continue;
+    }
+    std::string message =
+        fmt::format("output '{}' has shape {} in {} but {} in {}", drift.name, Listed{expected.shape()},
+                    reference_.path, Listed{actual.shape()}, variant_.model->path);
+    // Where values decide a shape, as a speech model's durations do, another shape is drift and not a wrong model.
+    require(executor_.stages_planned() > 1, "{}", message);
+    warnings.push_back(message + " under " + variant_.policy.name() + ", which fails the gate");
+    const int64_t count = std::max(expected.size(), actual.size());
+    drift.statistics.merge({.count = count, .nonfinite_mismatches = std::max<int64_t>(count, 1)});
+  }
+}
+
+RunReport Follower::report(const std::vector<const std::string*>& shown, int64_t samples) const {
+  RunReport report{.model = variant_.model->path, .seconds = seconds_ / double(samples)};
+  for (const Pair& output : outputs_) report.outputs.push_back(output.drift);
+  for (const std::string* name : shown) {
+    const auto pair = pairs_.find(*name);
+    if (pair != pairs_.end() && pair->second.drift.statistics.count > 0) {
+      report.tensors.push_back(pair->second.drift);
+    } else {
+      ++report.unpaired;
+    }
+  }
+  return report;
+}
+
+}  // namespace pdiff

@@ -1,0 +1,101 @@
+#include "runtime/drift/side_by_side.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <unordered_set>
+
+#include "runtime/drift/follower.h"
+
+namespace pdiff {
+namespace {
+
+ExecutorOptions leader_options(const Graph& graph, TensorScope scope) {
+  if (scope == TensorScope::outputs) return {};
+  std::unordered_set<std::string_view> constants;
+  for (const Node& node : graph.nodes) {
+    if (node.is("Constant")) constants.insert(node.outputs.begin(), node.outputs.end());
+  }
+  const Watch watch = scope == TensorScope::all ? Watch::always : Watch::between_kernels;
+  return {.watch = [=](const std::string& name) { return constants.contains(name) ? Watch::never : watch; }};
+}
+
+class Runs {
+ public:
+  Runs(const Model& reference, const std::vector<Variant>& variants, TensorScope scope)
+      : graph_(reference.graph), leader_(reference, leader_options(reference.graph, scope)) {
+    std::map<const Model*, Partners> partners;
+    for (const Variant& variant : variants) {
+      if (scope != TensorScope::outputs && !partners.contains(variant.model)) {
+        partners[variant.model] = pair_tensors(reference.graph, variant.model->graph);
+      }
+      followers_.emplace_back(reference, leader_, variant, partners[variant.model], scope);
+    }
+  }
+
+  void run(const Sample& sample, const Progress& progress) {
+    leader_.start(sample.inputs);
+    for (Follower& follower : followers_) follower.start(sample);
+    while (advance()) {
+      double done = leader_.progress();
+      for (const Follower& follower : followers_) done += follower.executor().progress();
+      progress(done / double(followers_.size() + 1));
+    }
+    result_.reference_seconds += leader_.seconds();
+    const std::vector<Tensor> outputs = leader_.take_outputs();
+    for (Follower& follower : followers_) follower.finish(outputs, result_.warnings);
+  }
+
+  Measurements finish(int64_t samples) {
+    std::vector<const std::string*> in_order;
+    for (const Node& node : graph_.nodes) {
+      for (const std::string& name : node.outputs) {
+        if (shown_.contains(&name)) in_order.push_back(&name);
+      }
+    }
+    for (const Follower& follower : followers_) result_.runs.push_back(follower.report(in_order, samples));
+    result_.reference_seconds /= double(samples);
+    return std::move(result_);
+  }
+
+ private:
+  /// Advances whichever run is being waited for, so that little waits even where the graphs differ in order.
+  bool advance() {
+    for (Follower& follower : followers_) {
+      if (follower.executor().finished() || !(follower.is_behind() || leader_.finished())) continue;
+      follower.advance();
+      return true;
+    }
+    if (leader_.finished()) return false;
+    const int stages = leader_.stages_planned();
+    for (const Piece& piece : leader_.advance()) {
+      shown_.insert(piece.name);
+      for (Follower& follower : followers_) follower.offer(piece);
+    }
+    if (leader_.stages_planned() != stages) {
+      for (Follower& follower : followers_) follower.drop_unmatched();
+    }
+    return true;
+  }
+
+  const Graph& graph_;
+  Executor leader_;
+  std::deque<Follower> followers_;
+  std::unordered_set<const std::string*> shown_;
+  Measurements result_;
+};
+
+}  // namespace
+
+Measurements run_side_by_side(const Model& reference, const std::vector<Variant>& variants, const Samples& samples,
+                              TensorScope scope, const Progress& progress) {
+  Runs runs(reference, variants, scope);
+  for (int64_t index = 0; index < samples.count; ++index) {
+    runs.run(samples.get(index), [&](double share) {
+      if (progress) progress((double(index) + share) / double(samples.count));
+    });
+  }
+  return runs.finish(samples.count);
+}
+
+}  // namespace pdiff

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "tools/cli/command_line.h"
+
+namespace pdiff::cli {
+
+// As for diff(1).
+inline constexpr int kWithinGate = 0;
+inline constexpr int kBeyondGate = 1;
+inline constexpr int kTrouble = 2;
+
+void add_compare(Command& root);
+void add_run(Command& root);
+void add_bench(Command& root);
+void add_inspect(Command& root);
+
+}  // namespace pdiff::cli

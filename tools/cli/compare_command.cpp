@@ -1,0 +1,61 @@
+#include "runtime/drift/compare.h"
+#include "runtime/graph/error.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/console.h"
+#include "tools/cli/options.h"
+#include "tools/report/json.h"
+#include "tools/report/terminal.h"
+
+namespace pdiff::cli {
+namespace {
+
+struct Arguments {
+  std::string reference;
+  std::string candidate;
+  std::string json;
+  CompareOptions options;
+};
+
+Comparison compare_with_progress(const Arguments& arguments) {
+  std::vector<std::string> paths{arguments.reference};
+  if (!arguments.candidate.empty()) paths.push_back(arguments.candidate);
+  const std::vector<Model> models = load_runnable(paths);
+  ProgressBar bar;
+  CompareOptions options = arguments.options;
+  options.progress = [&](double share) { bar.update(share); };
+  return compare(models[0], models.size() > 1 ? &models[1] : nullptr, options);
+}
+
+int run(const Arguments& arguments) {
+  require(!arguments.reference.empty(), "name a model to compare; see --help");
+  const Comparison comparison = compare_with_progress(arguments);
+  if (arguments.json != "-") print(to_text(comparison, standard_output_style()));
+  if (!arguments.json.empty()) write_report(arguments.json, to_json(comparison));
+  return comparison.passed ? kWithinGate : kBeyondGate;
+}
+
+}  // namespace
+
+void add_compare(Command& root) {
+  const auto arguments = std::make_shared<Arguments>();
+  CompareOptions& options = arguments->options;
+  root.positional("REFERENCE", arguments->reference, "The model that counts as right, as written", false);
+  root.positional("CANDIDATE", arguments->candidate, "A variant of it", false);
+  add_policy_options(root, options.policy);
+  add_input_options(root, options.inputs);
+  root.group("Report");
+  root.option(
+      "--tensors", "WHICH", [&](const std::string& name) { options.tensors = tensor_scope_named(name); },
+      "What is compared: outputs, layers (the default) or all");
+  root.option(
+      "--min-sqnr", "DB", [&](const std::string& text) { options.gate.min_sqnr_db = parse_number(text); },
+      "The least SQNR that each output needs");
+  root.option(
+      "--min-cosine", "C", [&](const std::string& text) { options.gate.min_cosine = parse_number(text); },
+      "The least cosine that each output needs");
+  root.option("--json", "FILE", arguments->json, "Write the whole report; - is standard output");
+  add_machine_options(root);
+  root.action([arguments] { return run(*arguments); });
+}
+
+}  // namespace pdiff::cli

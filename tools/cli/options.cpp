@@ -1,0 +1,113 @@
+#include "tools/cli/options.h"
+
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+
+#include "kernels/isa.h"
+#include "kernels/parallel.h"
+#include "runtime/graph/error.h"
+
+namespace pdiff::cli {
+namespace {
+
+void choose_isa(const std::string& name) {
+  std::string available;
+  for (const kernels::Isa isa : kernels::available_isas()) {
+    if (kernels::name_of(isa) == name) return kernels::set_isa(isa);
+    available += fmt::format("{}{}", available.empty() ? "" : ", ", kernels::name_of(isa));
+  }
+  fail("'{}' is not available here; choose from {}", name, available);
+}
+
+ValueRange parse_range(const std::string& text) {
+  const size_t colon = text.find(':');
+  require(colon != std::string::npos, "expected LO:HI, not '{}'", text);
+  const ValueRange range{parse_number(text.substr(0, colon)), parse_number(text.substr(colon + 1))};
+  require(range.low <= range.high, "'{}' ends before it starts", text);
+  return range;
+}
+
+}  // namespace
+
+int64_t parse_integer(const std::string& text, int64_t least, int64_t most) {
+  int64_t value = 0;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
+  require(parsed.ec == std::errc{} && parsed.ptr == text.data() + text.size(), "'{}' is not a whole number", text);
+  require(value >= least, "{} is below {}", value, least);
+  require(value <= most, "{} is above {}", value, most);
+  return value;
+}
+
+double parse_number(const std::string& text) {
+  char* end = nullptr;
+  const double value = std::strtod(text.c_str(), &end);
+  require(!text.empty() && *end == '\0' && !std::isnan(value), "'{}' is not a number", text);
+  return value;
+}
+
+std::pair<std::string, std::string> parse_assignment(const std::string& text) {
+  const size_t equals = text.rfind('=');
+  require(equals != std::string::npos && equals > 0, "expected NAME=VALUE, not '{}'", text);
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+void add_policy_options(Command& command, PolicyOptions& options) {
+  command.group("Precision");
+  command.option(
+      "--precision", "P", [&](const std::string& name) { options.precision = name; }, "fp32, bf16 or fp16");
+  command.repeated(
+      "--keep-fp32", "PATTERN", [&](const std::string& pattern) { options.keep_fp32.push_back(pattern); },
+      "Keep nodes in float32, by name, scope or operator type");
+  command.flag("--keep-casts", options.keep_casts, "Honour the graph's Casts to float32");
+}
+
+void add_input_options(Command& command, InputOptions& options) {
+  command.group("Inputs");
+  command.option("--inputs", "PATH", options.path,
+                 "An .npz, a folder of .npy, .pb or .bin, a folder of those, or an archive");
+  command.repeated(
+      "--dim", "NAME=N",
+      [&](const std::string& text) {
+        const auto [name, size] = parse_assignment(text);
+        options.dims[name] = parse_integer(size, 0);
+      },
+      "The size of a free axis");
+  command.repeated(
+      "--set", "NAME=VALUE",
+      [&](const std::string& text) {
+        const auto [name, value] = parse_assignment(text);
+        options.values[name] = parse_number(value);
+      },
+      "Fill an input with one value");
+  command.repeated(
+      "--range", "NAME=LO:HI",
+      [&](const std::string& text) {
+        const auto [name, range] = parse_assignment(text);
+        options.ranges[name] = parse_range(range);
+      },
+      "Draw an input uniformly from a range");
+  command.option(
+      "--seed", "N", [&](const std::string& text) { options.seed = parse_integer(text, 0); }, "For generated inputs");
+  command.option(
+      "--samples", "N", [&](const std::string& text) { options.samples = parse_integer(text, 1); },
+      "How many samples to generate, or the most to read");
+}
+
+void add_machine_options(Command& command) {
+  constexpr int64_t kMostThreads = 4096;
+  command.group("Machine");
+  command.option(
+      "--threads", "N",
+      [](const std::string& text) {
+        kernels::set_thread_count(static_cast<int>(parse_integer(text, 1, kMostThreads)));
+      },
+      "One per core by default");
+  command.option("--isa", "NAME", choose_isa, "portable, avx2, avx512 or neon; the fastest by default");
+  command.option(
+      "--memory-limit", "MIB",
+      [](const std::string& text) { set_memory_limit(parse_integer(text, 1, INT64_MAX >> 20) << 20); },
+      "The most tensor memory; the machine's by default");
+}
+
+}  // namespace pdiff::cli

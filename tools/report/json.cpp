@@ -1,0 +1,131 @@
+#include "tools/report/json.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "kernels/isa.h"
+#include "kernels/parallel.h"
+#include "runtime/drift/comparison.h"
+#include "runtime/drift/inspection.h"
+#include "runtime/drift/single_run.h"
+
+namespace pdiff {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string finish(Json report) {
+  report["format_version"] = kReportFormatVersion;
+  return report.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Json machine() { return {{"isa", kernels::name_of(kernels::active_isa())}, {"threads", kernels::thread_count()}}; }
+
+template <class T, class Convert>
+Json array_of(const std::vector<T>& items, Convert convert) {
+  Json array = Json::array();
+  for (const T& item : items) array.push_back(convert(item));
+  return array;
+}
+
+Json optional_number(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
+/// JSON has no infinities, and null means an exact match. Total losses get numbers that every comparison rejects.
+Json tensor_json(const TensorDrift& tensor) {
+  constexpr double kLostDecibels = -999;
+  constexpr double kLargest = std::numeric_limits<double>::max();
+  const kernels::DriftStatistics& statistics = tensor.statistics;
+  const auto range = [](const kernels::ValueSummary& values) {
+    return values.min <= values.max ? Json{values.min, values.max} : Json();
+  };
+  const auto error = [&](double value) {
+    return statistics.nonfinite_mismatches > 0 ? kLargest : std::min(value, kLargest);
+  };
+  const double sqnr = statistics.sqnr_db();
+  return {{"name", tensor.name},
+          {"node", tensor.node},
+          {"op", tensor.op},
+          {"scope", tensor.scope},
+          {"partner", tensor.partner},
+          {"shape", tensor.shape},
+          {"sqnr_db", std::isinf(sqnr) && sqnr > 0 ? Json() : Json(std::max(kLostDecibels, sqnr))},
+          {"cosine", statistics.cosine()},
+          {"mse", error(statistics.mse())},
+          {"max_abs_error", error(statistics.max_abs_error)},
+          {"range", range(statistics.candidate)},
+          {"reference_range", range(statistics.reference)},
+          {"count", statistics.count},
+          {"nan", statistics.candidate.nans},
+          {"infinite", statistics.candidate.infinities},
+          {"nonfinite_mismatches", statistics.nonfinite_mismatches},
+          {"clipped", tensor.losses.clipped},
+          {"flushed", tensor.losses.flushed}};
+}
+
+Json finding_json(const Finding& finding) {
+  return {{"kind", finding.kind}, {"node", finding.node}, {"message", finding.message}};
+}
+
+Json run_json(const RunReport& run) {
+  return {{"model", run.model},
+          {"precision", run.precision},
+          {"seconds", run.seconds},
+          {"outputs", array_of(run.outputs, tensor_json)},
+          {"findings", array_of(run.findings, finding_json)},
+          {"unpaired", run.unpaired},
+          {"tensors", array_of(run.tensors, tensor_json)}};
+}
+
+Json value_json(const ValueInfo& value) {
+  const auto dim_json = [](const Dim& dim) {
+    return dim.size ? Json(*dim.size) : dim.name.empty() ? Json() : Json(dim.name);
+  };
+  return {{"name", value.name},
+          {"type", name_of(value.dtype)},
+          {"shape", value.dims ? array_of(*value.dims, dim_json) : Json()}};
+}
+
+}  // namespace
+
+std::string to_json(const Comparison& comparison) {
+  return finish({{"verdict", comparison.passed ? "pass" : "fail"},
+                 {"gate",
+                  {{"min_sqnr_db", optional_number(comparison.gate.min_sqnr_db)},
+                   {"min_cosine", optional_number(comparison.gate.min_cosine)}}},
+                 {"reference", {{"model", comparison.reference}, {"seconds", comparison.reference_seconds}}},
+                 {"samples", comparison.samples},
+                 {"dims", comparison.dims},
+                 {"machine", machine()},
+                 {"assumptions", comparison.assumptions},
+                 {"warnings", comparison.warnings},
+                 {"runs", array_of(comparison.runs, run_json)}});
+}
+
+std::string to_json(const Benchmark& benchmark) {
+  Json operators = Json::array();
+  for (const auto& [name, time] : benchmark.operators) {
+    operators.push_back({{"op", name}, {"kernels", time.kernels}, {"seconds", time.seconds}});
+  }
+  return finish({{"seconds", benchmark.seconds},
+                 {"fastest_seconds", benchmark.fastest_seconds},
+                 {"planning_seconds", benchmark.planning_seconds},
+                 {"passes", benchmark.passes},
+                 {"precision", benchmark.precision},
+                 {"machine", machine()},
+                 {"assumptions", benchmark.assumptions},
+                 {"operators", operators}});
+}
+
+std::string to_json(const Inspection& inspection) {
+  return finish({{"model", inspection.model},
+                 {"opsets", inspection.opsets},
+                 {"inputs", array_of(inspection.inputs, value_json)},
+                 {"outputs", array_of(inspection.outputs, value_json)},
+                 {"operators", inspection.operators},
+                 {"weight_bytes", inspection.weight_bytes},
+                 {"unsupported", inspection.unsupported}});
+}
+
+}  // namespace pdiff
