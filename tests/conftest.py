@@ -29,6 +29,13 @@ def report(*args, status=None):
     return json.loads(result.stdout)
 
 
+def parse_model(graph, opset=21, **weights):
+    """A model from a graph in ONNX's text form, with arrays as its initializers."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> {graph}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), k) for k, v in weights.items())
+    return model
+
+
 def run_model(model, feeds, folder, *args):
     """The outputs of `run`, by name. The model is a path or a ModelProto."""
     if isinstance(model, onnx.ModelProto):
