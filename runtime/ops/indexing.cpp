@@ -46,6 +46,13 @@ Value combine_rows(BinaryOp kind, Value matrix, Value rows, Value updates) {
   return prim::compute({matrix, rows, updates}, {matrix.dtype(), matrix.shape()}, computation);
 }
 
+/// Integer quotients round towards negative infinity.
+Value divide_down(Value a, Value positive) {
+  using namespace math;
+  const Value quotient = a / positive;
+  return is_float(a.dtype()) ? quotient : quotient - cast(a < quotient * positive, a.dtype());
+}
+
 Value scatter_rows(const Node& node, Value data, int64_t split, Value rows, Value updates) {
   math::require_same_type(data, updates);
   constexpr BinaryOp kKinds[] = {BinaryOp::add, BinaryOp::mul, BinaryOp::max, BinaryOp::min, BinaryOp::add};
@@ -56,7 +63,7 @@ Value scatter_rows(const Node& node, Value data, int64_t split, Value rows, Valu
   if (reduction == std::size(kKinds)) {
     const Value ones = math::filled(result, {matrix.dim(0), 1}, 1);
     const Value counts = combine_rows(BinaryOp::add, ones, rows, math::filled(result, {rows.size()}, 1));
-    result = math::binary(BinaryOp::div, result, counts);
+    result = divide_down(result, counts);
   }
   result = math::cast(result, data.dtype());
   return prim::reshape(result, data.shape());
