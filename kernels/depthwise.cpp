@@ -17,11 +17,12 @@ namespace {
 /// The floats of padded input that are worked on at once, to stay in L1 with their results.
 constexpr int64_t kChunk = 4096;
 
-/// The window whose patches are those planes.
+/// The window whose patches are those planes. An axis keeps a plane for each tap where that takes less room.
 Window phases_of(Window window) {
   for (WindowAxis& axis : window.axes) {
     const int64_t reach = (axis.taps - 1) * axis.dilation;
-    axis = {axis.input, axis.output + reach / axis.stride, std::min(axis.stride, reach + 1), axis.stride, 1, axis.pad};
+    const int64_t length = axis.output + reach / axis.stride, count = std::min(axis.stride, reach + 1);
+    if (length * count < axis.output * axis.taps) axis = {axis.input, length, count, axis.stride, 1, axis.pad};
   }
   return window;
 }
@@ -44,16 +45,21 @@ void find_tap_offsets(const Window& window, const Window& phases, int64_t* offse
   for (int64_t z = 0; z < axes[0].taps; ++z) {
     for (int64_t y = 0; y < axes[1].taps; ++y) {
       for (int64_t x = 0; x < axes[2].taps; ++x) {
-        const int64_t reach[] = {z * axes[0].dilation, y * axes[1].dilation, x * axes[2].dilation};
-        int64_t plane = 0;
-        for (int i = 0; i < 3; ++i) plane = plane * phases.axes[i].taps + reach[i] % axes[i].stride;
-        *offsets++ = plane * phases.outputs() + plane_offset(phases, [&](int i) { return reach[i] / axes[i].stride; });
+        const int64_t tap[] = {z, y, x};
+        int64_t plane = 0, shift[3] = {};
+        for (int i = 0; i < 3; ++i) {
+          const bool by_phase = phases.axes[i].output > axes[i].output;
+          const int64_t reach = tap[i] * axes[i].dilation;
+          plane = plane * phases.axes[i].taps + (by_phase ? reach % axes[i].stride : tap[i]);
+          if (by_phase) shift[i] = reach / axes[i].stride;
+        }
+        *offsets++ = plane * phases.outputs() + plane_offset(phases, [&](int i) { return shift[i]; });
       }
     }
   }
 }
 
-/// Convolves `channels` adjacent channels with all their filters. Several filters need `window` to cover whole planes.
+/// Convolves `channels` adjacent channels with all their filters. Their results lie one after another.
 void convolve_chunk(const Window& window, const float* input, int64_t channels, int64_t multiplier,
                     const float* filters, float* output) {
   const WindowKernels& kernels = active_kernels<WindowKernels>();

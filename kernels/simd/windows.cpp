@@ -139,6 +139,13 @@ struct Unscramble {
   static constexpr int lane(int i) { return i % (kLanes / 2) / 2 * 4 + i % 2 + i / (kLanes / 2) * 2; }
 };
 
+static_assert([] {
+  for (int i = 0; i < kLanes; ++i) {
+    if (ScrambledEvens::lane(Unscramble::lane(i)) != 2 * i) return false;
+  }
+  return true;
+}());
+
 /// Reads the inputs of kLanes adjacent outputs, line by line. With a stride of 2 their lanes are scrambled.
 template <int taps, int stride>
 class StripReader {

@@ -7,26 +7,21 @@
 #include <bit>
 #include <cmath>
 #include <memory>
-#include <random>
 #include <stdexcept>
-#include <string>
 #include <vector>
 
+#include "backends.h"
 #include "kernels/attention.h"
 #include "kernels/depthwise.h"
-#include "kernels/isa.h"
-#include "kernels/parallel.h"
 
 namespace pdiff::kernels {
 namespace {
 
-using Values = std::vector<float>;
-
 class Dice {
  public:
-  explicit Dice(int seed) : engine_(seed) {}
+  explicit Dice(int seed) : random_(seed) {}
 
-  int64_t between(int64_t low, int64_t high) { return low + static_cast<int64_t>(engine_() % (high - low + 1)); }
+  int64_t between(int64_t low, int64_t high) { return low + random_.below(high - low + 1); }
   int64_t one_of(std::initializer_list<int64_t> choices) {
     return choices.begin()[between(0, static_cast<int64_t>(choices.size()) - 1)];
   }
@@ -47,33 +42,8 @@ class Dice {
   }
 
  private:
-  std::mt19937_64 engine_;
+  Random random_;
 };
-
-/// Runs `check` on each ISA, with one thread and with two.
-template <class Check>
-void on_every_backend(const Check& check) {
-  const Isa original = active_isa();
-  for (const Isa isa : available_isas()) {
-    for (const int threads : {1, 2}) {
-      SCOPED_TRACE(std::string(name_of(isa)) + ", threads " + std::to_string(threads));
-      set_isa(isa);
-      set_thread_count(threads);
-      check();
-    }
-  }
-  set_isa(original);
-  set_thread_count(0);
-}
-
-testing::AssertionResult same_bits(const Values& actual, const Values& expected) {
-  for (size_t i = 0; i < expected.size(); ++i) {
-    if (std::bit_cast<uint32_t>(actual[i]) == std::bit_cast<uint32_t>(expected[i])) continue;
-    if (std::isnan(actual[i]) && std::isnan(expected[i])) continue;
-    return testing::AssertionFailure() << "element " << i << " is " << actual[i] << ", not " << expected[i];
-  }
-  return testing::AssertionSuccess();
-}
 
 constexpr float kUnwritten = 12345.678F;
 
@@ -123,7 +93,7 @@ float round_to(const FloatFormat& format, float x) {
   if (!std::isfinite(x) || x == 0) return x;
   const int exponent = std::max(std::ilogb(x), 1 - format.bias) - format.mantissa_bits;
   const double rounded = std::ldexp(std::nearbyint(std::ldexp(double{x}, -exponent)), exponent);
-  return std::abs(rounded) >= std::ldexp(2.0, format.bias) ? x * INFINITY : static_cast<float>(rounded);
+  return std::abs(rounded) >= std::ldexp(2.0, format.bias) ? x * kInf : static_cast<float>(rounded);
 }
 
 struct Shape {
@@ -232,6 +202,23 @@ TEST(Multiply, ExactSumsOfExtremesNeverOverflow) {
             static_cast<float>(kBeyondDoubles * 65535 * 65535));
 }
 
+TEST(Multiply, CallbacksMayMultiplyToo) {
+  constexpr int64_t kSize = 150;
+  Dice dice(9);
+  const Values a = dice.noise(kSize * 600), b = dice.noise(600 * kSize);
+  Values expected(kSize * kSize), c(expected.size());
+  const ConstMatrix left{a.data(), 600}, right{b.data(), kSize};
+  gemm(kSize, kSize, 600, left, right, expected.data());
+  const auto left_block = [&](int64_t, Block block, float*) {
+    Values other(64 * 64);
+    gemm(64, 64, 300, left, right.at(1, 1), other.data());
+    return left.at(block.row, block.col);
+  };
+  const auto right_block = [&](int64_t, Block block, float*) { return right.at(block.row, block.col); };
+  multiply({1, kSize, kSize, 600, left_block, right_block}, c.data());
+  EXPECT_TRUE(same_bits(c, expected));
+}
+
 TEST(Multiply, RefusesWhatCannotBeExact) {
   EXPECT_THROW(repeated_sum<int64_t>(1, 1, 1, {}), std::invalid_argument);
   EXPECT_THROW(repeated_sum<float>(1, 1, 1, Summation::exact({-1, 65535}, kS8)), std::invalid_argument);
@@ -250,7 +237,7 @@ TEST(Multiply, NarrowSumsStallAndOverflow) {
     EXPECT_EQ(repeated_sum<float>(1, 1, 4096, {}), 4096);
     EXPECT_EQ(repeated_sum<float>(1, 1, 4096, Summation::narrow(kFp16)), 2048);
     EXPECT_EQ(repeated_sum<float>(1, 1, 4096, Summation::narrow(kBf16)), 256);
-    EXPECT_EQ(repeated_sum<float>(300, 300, 1, Summation::narrow(kFp16)), INFINITY);
+    EXPECT_EQ(repeated_sum<float>(300, 300, 1, Summation::narrow(kFp16)), kInf);
   });
 }
 
@@ -451,7 +438,7 @@ TEST(Depthwise, IsOneChainOverEachPaddedPatch) {
     const int64_t taps = window.taps(), outputs = window.outputs();
     const Values input = dice.noise(images * channels * window.inputs());
     Values filters = dice.noise(count * taps), expected(images * count * outputs);
-    if (trial % 7 == 0) filters[0] = INFINITY;  // makes NaN of the padding
+    if (trial % 7 == 0) filters[0] = kInf;  // makes NaN of the padding
     for (int64_t i = 0; i < std::ssize(expected); ++i) {
       const float* channel = &input[i / outputs / multiplier * window.inputs()];
       for (int64_t tap = 0; tap < taps; ++tap) {
@@ -472,6 +459,15 @@ TEST(Depthwise, IsOneChainOverEachPaddedPatch) {
       EXPECT_TRUE(same_bits(seen, expected));
     });
   }
+}
+
+TEST(Depthwise, NeedsNoMemoryForVastPadding) {
+  constexpr int64_t kFar = 1'000'000'000;
+  const WindowAxis axis{2, 2, 3, 1, kFar, kFar};
+  const Values input{1, 2, 3, 4}, filter{7, 7, 7, 7, 10, 7, 7, 7, 7};
+  Values output(4);
+  convolve_depthwise({1, 1, 1, {{WindowAxis{}, axis, axis}}, input.data(), filter.data()}, output.data());
+  EXPECT_EQ(output, (Values{10, 20, 30, 40}));
 }
 
 }  // namespace
