@@ -107,9 +107,27 @@ void col2im(Op& op) {
   op.set_output(cast(op, add_patches(wide, x.dim(0), channels, sliding), x.dtype()));
 }
 
+void causal_conv_with_state(Op& op) {
+  const Value x = with_rank(op.input(0), 3, "the input");
+  const Value filters = with_shape(op.input(1), {x.dim(1), 1, op.input(1).dim(-1)}, "the filters");
+  const int64_t dilation = positive_attribute(op.node(), "dilation", 1);
+  require(filters.dim(2) >= 1 && filters.dim(2) <= INT32_MAX, "a kernel cannot have {} taps", filters.dim(2));
+  const Shape state{x.dim(0), x.dim(1), (filters.dim(2) - 1) * dilation};
+  const Value past = with_shape(op.optional_input(3), state, "past_state");
+  const Value samples = concat({past ? past : prim::broadcast(prim::scalar(x, 0), state), x}, 2);
+  op.set_output(1, prim::slice(samples, 2, x.dim(2), state[2]));
+  const bool silu = choice(op.node(), "activation", {"none", "silu", "swish"}) != 0;
+  if (x.size() == 0) return op.set_output(x);
+  const Value y = op.call("Conv", {samples, filters, op.optional_input(2)},
+      {{"group", x.dim(1)}, {"dilations", Shape{dilation}},
+       {std::string(kAccumulatorAttribute), op.node().get_string(kAccumulatorAttribute, "fp32")}});
+  op.set_output(silu ? prim::unary(UnaryOp::silu, y) : y);
+}
+
 const OpFamily kFamily{
     {"Conv", conv},
     {"ConvTranspose", conv_transpose},
+    {"CausalConvWithState", causal_conv_with_state},
     {"Col2Im", col2im, like_input<0>, inputs_at(1, 2)},
     {"com.microsoft::FusedConv", fused_conv},
 };

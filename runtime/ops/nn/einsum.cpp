@@ -83,8 +83,7 @@ Term reduced(const Op& op, const Term& term, const Labels& needed) {
     }
   }
   if (axes.empty()) return term;
-  const Value axes_input = prim::constant(op.program(), Tensor::of_ints({std::ssize(axes)}, axes));
-  return {op.call("ReduceSum", {term.value, axes_input}, {{"keepdims", int64_t{0}}}), kept};
+  return {op.call("ReduceSum", {term.value, int_vector(op, axes)}, {{"keepdims", int64_t{0}}}), kept};
 }
 
 /// Multiplies two terms, summing over their shared labels that `needed` lacks.

@@ -17,6 +17,12 @@ int64_t magnitude(kernels::IntegerRange range) { return std::max<int64_t>({-int6
 
 }  // namespace
 
+kernels::Summation float_summation(const Node& node) {
+  const size_t accumulator = choice(node, kAccumulatorAttribute, {"fp32", "fp16", "bf16"});
+  if (accumulator == 0) return {};
+  return kernels::Summation::narrow(accumulator == 1 ? kernels::kFp16 : kernels::kBf16);
+}
+
 Factors choose_factors(const Node& node, Value a, const std::vector<int64_t>& a_summed, Value b,
                        const std::vector<int64_t>& b_summed) {
   const auto left = summable_codes(a, a_summed);
@@ -24,9 +30,7 @@ Factors choose_factors(const Node& node, Value a, const std::vector<int64_t>& a_
   if (left && right) {
     return {left->codes, right->codes, kernels::Summation::exact(left->range, right->range), left->scale, right->scale};
   }
-  const size_t accumulator = choice(node, kAccumulatorAttribute, {"fp32", "fp16", "bf16"});
-  if (accumulator == 0) return {a, b};
-  return {a, b, kernels::Summation::narrow(accumulator == 1 ? kernels::kFp16 : kernels::kBf16)};
+  return {a, b, float_summation(node)};
 }
 
 bool fits_float32(const kernels::Summation& summation, int64_t terms) {
@@ -41,6 +45,10 @@ Value matrix_product(const Op& op, Value a, Value b) {
   const Factors factors = choose_factors(op.node(), a, {-1}, b, {-2});
   const Value sum = prim::matmul(factors.a, factors.b, factors.summation);
   return factors.a_scale ? sum * (factors.a_scale * factors.b_scale) : sum;
+}
+
+Value transposed_if(const Op& op, std::string_view flag, Value x) {
+  return op.node().get_int(flag, 0) != 0 && x.rank() >= 2 ? prim::swap_axes(x, -2, -1) : x;
 }
 
 Value multiply_promoted(Value a, Value b, FunctionRef<Value(Value, Value)> multiply) {

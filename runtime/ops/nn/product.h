@@ -10,6 +10,9 @@ namespace pdiff::nn {
 /// A node attribute, "fp16" or "bf16", that asks for sums of products in that format.
 inline constexpr std::string_view kAccumulatorAttribute = "pdiff.accumulator";
 
+/// The sum that the node asks for, where it cannot be exact.
+kernels::Summation float_summation(const Node& node);
+
 /// What to multiply and how to add up. The sum is then multiplied by both scales, if there are any.
 struct Factors {
   Value a;
@@ -29,6 +32,9 @@ bool fits_float32(const kernels::Summation& summation, int64_t terms);
 
 /// [..., m, k] times [..., k, n], of any numeric type.
 Value matrix_product(const Op& op, Value a, Value b);
+
+/// Swaps the last two axes, if there are two and the node sets the flag.
+Value transposed_if(const Op& op, std::string_view flag, Value x);
 
 /// Calls `multiply` as NumPy's matmul would: a vector becomes a matrix, and loses that axis again.
 Value multiply_promoted(Value a, Value b, FunctionRef<Value(Value, Value)> multiply);

@@ -120,4 +120,34 @@ Value activate(const Op& op, std::string_view name, Value x, const std::vector<f
   return op.call(name, {x}, attributes);
 }
 
+Value reduce_last(const Op& op, std::string_view reduction, Value x) {
+  return op.call(reduction, {x, int_vector(op, {-1})});
+}
+
+Value padded_to(Value x, int64_t axis, int64_t size, double filler) {
+  if (size <= x.dim(axis)) return x;
+  Shape rest = x.shape();
+  rest[resolve_axis(axis, x.rank())] = size - x.dim(axis);
+  return concat({x, prim::broadcast(prim::scalar(x, filler), rest)}, axis);
+}
+
+Value int_vector(const Op& op, const Shape& values) {
+  return prim::constant(op.program(), Tensor::of_ints({std::ssize(values)}, values));
+}
+
+DType type_attribute(const Node& node, std::string_view name, DType fallback) {
+  const int64_t code = node.get_int(name, 0);
+  return code == 0 ? fallback : dtype_from_onnx(code);
+}
+
+Value rounded_to(Value x, DType dtype) {
+  const auto format = format_of(dtype);
+  return format ? prim::round(x, Rounding::to(*format)) : x;
+}
+
+void require_default(const Node& node, std::string_view name, int64_t value) {
+  const int64_t given = node.get_int(name, value);
+  require(given == value, "attribute '{}' has the unsupported value {}", name, given);
+}
+
 }  // namespace pdiff::nn

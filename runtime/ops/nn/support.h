@@ -56,5 +56,24 @@ Value positions(const Op& op, int64_t count);
 Value plus(const Op& op, Value x, Value bias);
 /// The activation that onnxruntime fused into a node. Its parameters are alpha and beta, or Clip's bounds.
 Value activate(const Op& op, std::string_view name, Value x, const std::vector<float>& parameters);
+/// A standard reduction along the last axis, which stays with size 1.
+Value reduce_last(const Op& op, std::string_view reduction, Value x);
+/// `x`, followed along `axis` by as many fillers as reach `size`.
+Value padded_to(Value x, int64_t axis, int64_t size, double filler);
+Value int_vector(const Op& op, const Shape& values);
+
+/// An attribute that names an element type; 0 means `fallback`.
+DType type_attribute(const Node& node, std::string_view name, DType fallback);
+/// Rounds to a narrow float type, and leaves values alone for any other.
+Value rounded_to(Value x, DType dtype);
+
+/// Refuses a node whose integer attribute is not at its default.
+void require_default(const Node& node, std::string_view name, int64_t value = 0);
+
+/// Calls `visitor` with a double for float64, and otherwise with a float.
+template <class Visitor>
+void visit_float(DType dtype, const Visitor& visitor) {
+  dtype == DType::f64 ? visitor(double{}) : visitor(float{});
+}
 
 }  // namespace pdiff::nn

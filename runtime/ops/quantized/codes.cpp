@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/graph/convert.h"
+#include "runtime/ops/nn/product.h"
 #include "runtime/ops/nn/support.h"
 
 namespace pdiff::nn {
@@ -33,6 +34,14 @@ Value round_and_shift(Value scaled, Value zero_point, DType dtype) {
   return prim::narrow(prim::round(codes, Rounding::to(code_range(dtype))), dtype);
 }
 
+Value per_row(Value parameter) { return parameter && parameter.rank() == 1 ? along_axis(parameter, 0, 2) : parameter; }
+
+Value exact_sums(Value a, Value a_zero_point, Value b, Value b_zero_point, DType result) {
+  const Centered left = center(a, per_row(a_zero_point));
+  const Centered right = center(b, b_zero_point);
+  return prim::matmul(left.codes, right.codes, kernels::Summation::exact(left.range, right.range), result);
+}
+
 }  // namespace
 
 Value per_tensor(Value x, std::string_view what) {
@@ -46,6 +55,13 @@ Value per_tensor_or_axis(Value parameter, Value x, int64_t axis, std::string_vie
   require(parameter.shape() == Shape{x.dim(axis)}, "{} has shape {}, but axis {} of shape {} needs 1 or {} values",
           what, Listed{parameter.shape()}, axis, Listed{x.shape()}, x.dim(axis));
   return along_axis(parameter, axis, x.rank());
+}
+
+Value per_block(const Op& op, Value parameter, Value x, int64_t axis, int64_t block) {
+  if (!parameter) return parameter;
+  Tensor owners(DType::i64, {x.dim(axis)});
+  for (int64_t i = 0; i < owners.size(); ++i) owners.values<int64_t>()[i] = i / block;
+  return prim::gather(parameter, prim::constant(op.program(), owners), axis);
 }
 
 Scaling tensor_scaling(const Op& op, size_t index) {
@@ -83,11 +99,22 @@ Value dequantize(Value x, const Scaling& scaling) {
   return codes * scaling.scale;
 }
 
-DynamicCodes quantize_dynamically(Value x, bool per_row) {
+Value integer_product(Value a, Value a_zero_point, Value b, Value b_zero_point, DType result) {
+  return multiply_promoted(a, b, [&](Value left, Value right) { return exact_sums(left, a_zero_point, right, b_zero_point, result); });
+}
+
+Value scaled_product(Value a, const Scaling& a_scaling, Value b, const Scaling& b_scaling, Value output_scale) {
+  return multiply_promoted(a, b, [&](Value left, Value right) {
+    const Value sums = exact_sums(left, a_scaling.zero_point, right, b_scaling.zero_point, DType::f32);
+    const Value scale = per_row(a_scaling.scale) * b_scaling.scale;
+    return sums * fitting(output_scale ? scale / per_row(output_scale) : scale, sums.shape(), "the product of the scales");
+  });
+}
+
+DynamicCodes quantize_dynamically(Value x) {
   const Value zero = prim::scalar(x, 0);
   const auto bound = [&](ReduceOp reduce, BinaryOp with_zero) {
     if (x.size() == 0) return zero;
-    if (per_row) return prim::binary(with_zero, prim::reduce_rows(reduce, x), zero);
     const Value rows = prim::reduce_rows(reduce, x.rank() == 0 ? prim::reshape(x, {1}) : x);
     return prim::binary(with_zero, prim::reshape(prim::reduce_rows(reduce, prim::reshape(rows, {rows.size()})), {}),
                         zero);

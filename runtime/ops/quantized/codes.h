@@ -16,6 +16,8 @@ struct Scaling {
 Value per_tensor(Value x, std::string_view what);
 /// The same, or else a vector laid along `axis` of `x`.
 Value per_tensor_or_axis(Value parameter, Value x, int64_t axis, std::string_view what);
+/// Repeats each parameter for the elements of its block along `axis` of `x`.
+Value per_block(const Op& op, Value parameter, Value x, int64_t axis, int64_t block);
 /// The scale at input `index` and the zero point after it.
 Scaling tensor_scaling(const Op& op, size_t index);
 
@@ -34,12 +36,18 @@ Value quantize(Value x, const Scaling& scaling, DType dtype);
 /// For integers, and for narrow floats as float32.
 Value dequantize(Value x, const Scaling& scaling);
 
-/// ONNX's DynamicQuantizeLinear, over the whole tensor or for each row of the last axis.
+/// The exact sums of an integer matrix product, as float32 or int64. A vector of zero points has a value for each
+/// row of `a`, or each column of `b`.
+Value integer_product(Value a, Value a_zero_point, Value b, Value b_zero_point, DType result);
+/// Those sums, scaled once, and divided by `output_scale` if there is one.
+Value scaled_product(Value a, const Scaling& a_scaling, Value b, const Scaling& b_scaling, Value output_scale = {});
+
+/// ONNX's DynamicQuantizeLinear.
 struct DynamicCodes {
   Value codes;
   Scaling scaling;
 };
 
-DynamicCodes quantize_dynamically(Value x, bool per_row = false);
+DynamicCodes quantize_dynamically(Value x);
 
 }  // namespace pdiff::nn

@@ -6,11 +6,6 @@
 namespace pdiff::nn {
 namespace {
 
-DType type_attribute(const Node& node, std::string_view name, DType fallback) {
-  const int64_t code = node.get_int(name, 0);
-  return code == 0 ? fallback : dtype_from_onnx(code);
-}
-
 DType quantized_type(const Node& node, std::span<const DType> inputs, size_t output) {
   const DType zero_point = like_input<2>(node, inputs, output);
   return zero_point != DType::undefined ? zero_point : type_attribute(node, "output_dtype", DType::u8);
@@ -45,10 +40,7 @@ Value with_scaling(const Op& op, Value x, FunctionRef<Value(Value, const Scaling
     return prim::reshape(apply(prim::reshape(x, with_axis({blocks, block})), {spread(scale), spread(zero_point)}),
                          x.shape());
   }
-  Shape owners(x.dim(axis));
-  for (int64_t i = 0; i < x.dim(axis); ++i) owners[i] = i / block;
-  const Value indices = prim::constant(op.program(), Tensor::of_ints({x.dim(axis)}, owners));
-  const auto spread = [&](Value p) { return p ? prim::gather(p, indices, axis) : p; };
+  const auto spread = [&](Value p) { return per_block(op, p, x, axis, block); };
   return apply(x, {spread(scale), spread(zero_point)});
 }
 
@@ -56,10 +48,8 @@ Value with_scaling(const Op& op, Value x, FunctionRef<Value(Value, const Scaling
 Value divided(const Op& op, Value x, Value scale) {
   const DType precision = type_attribute(op.node(), "precision", op.declared_type(1));
   require(precision != DType::f64, "division in float64 is not supported");
-  const auto format = format_of(precision);
-  if (!format || format->bits() != 16) return x / scale;
-  const Rounding rounding = Rounding::to(*format);
-  return prim::round(prim::round(x, rounding) / prim::round(scale, rounding), rounding);
+  if (bits_of(precision) != 16) return x / scale;
+  return rounded_to(rounded_to(x, precision) / rounded_to(scale, precision), precision);
 }
 
 void quantize_to(Op& op, DType dtype) {
