@@ -38,7 +38,8 @@ void attention(Op& op) {
   const auto heads = [&](size_t index, std::string_view count) {
     const Value x = float_input(op, index);
     if (merged) return split_heads(x, positive_attribute(node, count));
-    require(node.get_int(count, with_rank(x, 4, "each of Q, K and V").dim(1)) == x.dim(1), "'{}' does not match shape {}", count, Listed{x.shape()});
+    require(node.get_int(count, with_rank(x, 4, "each of Q, K and V").dim(1)) == x.dim(1),
+            "'{}' does not match shape {}", count, Listed{x.shape()});
     return x;
   };
   const Value q = heads(0, "q_num_heads");
@@ -58,7 +59,8 @@ void attention(Op& op) {
   if (lengths) scores = hide_padding(op, scores, prim::widen(lengths));
   Value weights = softmax_in(op, scores, type_attribute(node, "softmax_precision", DType::f32));
   if (op.optional_input(3) || lengths || band.left >= 0) {
-    const Value blind = prim::binary(BinaryOp::equal, prim::reduce_rows(ReduceOp::max, scores), prim::scalar(q, kHidden));
+    const Value blind =
+        prim::binary(BinaryOp::equal, prim::reduce_rows(ReduceOp::max, scores), prim::scalar(q, kHidden));
     weights = prim::select(blind, prim::scalar(q, 0), weights);
   }
   const Value y = weighted_values(op, weights, v);
@@ -82,7 +84,8 @@ void flex_attention(Op& op) {
   const auto modified = [&](std::string_view modifier, Value x) {
     const auto* graph = op.node().find<Subgraph>(modifier);
     if (graph == nullptr) return x;
-    const std::vector<TypedValue> results = op.inline_graph(**graph, {{TypedValue{rounded_to(x, precision), precision}}});
+    const std::vector<TypedValue> results =
+        op.inline_graph(**graph, {{TypedValue{rounded_to(x, precision), precision}}});
     require(results.size() == 1, "{} must have one output", modifier);
     return with_shape(with_type(results[0].value, computed, modifier), x.shape(), modifier);
   };
@@ -95,9 +98,10 @@ void flex_attention(Op& op) {
 void rotate_input(Op& op, Value heads, Value cos, Value sin) {
   const int64_t given = op.node().get_int("rotary_embedding_dim", 0);
   const int64_t rotated = given != 0 ? given : heads.dim(3);
-  require(rotated > 0 && rotated % 2 == 0 && cos.dim(-1) >= rotated / 2, "tables of shape {} cannot rotate {} values", Listed{cos.shape()}, rotated);
+  require(rotated > 0 && rotated % 2 == 0 && cos.dim(-1) >= rotated / 2, "tables of shape {} cannot rotate {} values",
+          Listed{cos.shape()}, rotated);
   const Value y = rotate_heads(heads, prim::slice(cos, -1, 0, rotated / 2), prim::slice(sin, -1, 0, rotated / 2),
-                               op.node().get_int("interleaved", 0) != 0);
+                               op.node().get_int("interleaved", 0) != 0, op.input(0).rank() == 3);
   op.set_output(op.input(0).rank() == 3 ? merge_heads(y) : y);
 }
 
@@ -115,7 +119,8 @@ void contrib_rotary_embedding(Op& op) {
   require(op.node().get_float("scale", 1) == 1, "a scale other than 1 is not supported");
   const Value x = float_input(op, 0);
   const int64_t implied_heads = x.dim(-1) / std::max<int64_t>(2 * op.input(2).dim(-1), 1);
-  const int64_t count = op.node().get_int("num_heads", 0) != 0 ? positive_attribute(op.node(), "num_heads") : implied_heads;
+  const int64_t count =
+      op.node().get_int("num_heads", 0) != 0 ? positive_attribute(op.node(), "num_heads") : implied_heads;
   const Value heads = x.rank() == 4 ? x : split_heads(x, std::max<int64_t>(count, 1));
   Value ids = op.input(1);
   if (ids.size() == 1) {

@@ -46,10 +46,7 @@ Shape spatial_axes_and(Value x, int64_t axis) {
 
 /// One scale for each of `channels` channels, from a scale per group or a single one.
 Value per_channel(Value scale, int64_t channels) {
-  if (scale.dim(1) == 1) return scale;
-  const Shape repeated{scale.dim(0), scale.dim(1), channels / scale.dim(1)};
-  return prim::reshape(prim::broadcast(prim::reshape(scale, {repeated[0], repeated[1], 1}), repeated),
-                       joined({scale.dim(0), channels}, dims(scale, 2)));
+  return scale.dim(1) <= 1 ? scale : repeat_each(scale, 1, channels / scale.dim(1));
 }
 
 Value convolution(const Op& op) {
@@ -119,8 +116,9 @@ void causal_conv_with_state(Op& op) {
   const bool silu = choice(op.node(), "activation", {"none", "silu", "swish"}) != 0;
   if (x.size() == 0) return op.set_output(x);
   const Value y = op.call("Conv", {samples, filters, op.optional_input(2)},
-      {{"group", x.dim(1)}, {"dilations", Shape{dilation}},
-       {std::string(kAccumulatorAttribute), op.node().get_string(kAccumulatorAttribute, "fp32")}});
+                          {{"group", x.dim(1)},
+                           {"dilations", Shape{dilation}},
+                           {std::string(kAccumulatorAttribute), op.node().get_string(kAccumulatorAttribute, "fp32")}});
   op.set_output(silu ? prim::unary(UnaryOp::silu, y) : y);
 }
 
@@ -143,13 +141,18 @@ Shape kernel_of(const Node& node, Value x, Value filters) {
   return kernel;
 }
 
+int64_t groups_of(const Node& node, Value x, Value filters) {
+  const int64_t groups = positive_attribute(node, "group", 1);
+  require(x.dim(1) % groups == 0 && filters.dim(1) == x.dim(1) / groups && filters.dim(0) % groups == 0,
+          "filters of shape {} in {} groups do not fit {} channels", Listed{filters.shape()}, groups, x.dim(1));
+  return groups;
+}
+
 Value convolve(const Op& op, Value x, Value filters, const Summation& summation, DType result) {
   require(is_float(x.dtype()), "cannot convolve {}", name_of(x.dtype()));
   const Sliding sliding = sliding_window(op.node(), spatial_dims(x), kernel_of(op.node(), x, filters));
   const kernels::Window window = sliding.window;
-  const int64_t groups = positive_attribute(op.node(), "group", 1);
-  require(x.dim(1) % groups == 0 && filters.dim(1) == x.dim(1) / groups && filters.dim(0) % groups == 0,
-          "filters of shape {} in {} groups do not fit {} channels", Listed{filters.shape()}, groups, x.dim(1));
+  const int64_t groups = groups_of(op.node(), x, filters);
   const Shape shape = joined({x.dim(0), filters.dim(0)}, sliding.output);
   const int64_t depth = extent(filters, 1);
   const Shape grouped{x.dim(0), groups, filters.dim(0) / groups, depth};

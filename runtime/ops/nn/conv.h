@@ -11,6 +11,9 @@ Value convolve(const Op& op, Value x, Value filters, const kernels::Summation& s
 /// Checks the filters against `kernel_shape`, and returns their spatial sizes.
 Shape kernel_of(const Node& node, Value x, Value filters);
 
+/// The `group` attribute, checked against the channels of the input and the filters.
+int64_t groups_of(const Node& node, Value x, Value filters);
+
 /// Adds one value per channel, if there are any.
 Value plus_channel_bias(const Op& op, Value y, Value bias);
 

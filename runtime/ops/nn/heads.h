@@ -34,8 +34,9 @@ Value hide_outside(const Op& op, Value scores, Band band, Value first_query);
 Value hide_padding(const Op& op, Value scores, Value length);
 Value hide_unless(Value visible, Value scores);
 
-/// Rotates the start of each head by [batch or 1, sequence, pairs] tables.
-Value rotate_heads(Value x, Value cos, Value sin, bool interleaved);
+/// Rotates the start of each head by [batch or 1, sequence, pairs] tables. `tokens_first` spares a copy
+/// where `x` comes from `split_heads`.
+Value rotate_heads(Value x, Value cos, Value sin, bool interleaved, bool tokens_first);
 
 /// The rows of a [positions, pairs] table for [batch, sequence] positions.
 Value table_rows(Value table, Value position_ids);

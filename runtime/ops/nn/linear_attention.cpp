@@ -39,27 +39,23 @@ void scan_head(std::span<const Tensor> in, std::span<Tensor> out, int64_t head) 
   }
 }
 
-/// Repeats each head, until there are `count`.
-Value repeated_heads(Value x, int64_t count) {
-  require(count % x.dim(1) == 0, "{} heads are no multiple of {}", count, x.dim(1));
-  const auto shape = [&](const Shape& heads) { return joined(joined({x.dim(0)}, heads), dims(x, 2)); };
-  return prim::reshape(prim::broadcast(prim::reshape(x, shape({x.dim(1), 1})), shape({x.dim(1), count / x.dim(1)})), shape({count}));
-}
-
 void linear_attention(Op& op) {
   const Node& node = op.node();
   const int64_t key_heads = positive_attribute(node, "kv_num_heads");
   const bool own_value_heads = node.get_int("v_num_heads", 0) != 0;
   const int64_t heads = own_value_heads ? positive_attribute(node, "v_num_heads") : key_heads;
   Value q = split_heads(float_input(op, 0), positive_attribute(node, "q_num_heads"));
-  require(own_value_heads ? q.dim(1) == key_heads : q.dim(1) % key_heads == 0, "{} query heads do not fit {} key heads", q.dim(1), key_heads);
-  if (own_value_heads) q = repeated_heads(q, heads);
+  require(own_value_heads ? q.dim(1) == key_heads : q.dim(1) % key_heads == 0, "{} query heads do not fit {} key heads",
+          q.dim(1), key_heads);
+  require(heads % key_heads == 0, "{} value heads do not fit {} key heads", heads, key_heads);
+if (own_value_heads) q = repeat_each(q, 1, heads / key_heads);
   const int64_t batch = q.dim(0);
   const int64_t tokens = q.dim(2);
   const int64_t depth = q.dim(3);
   const int64_t readers = q.dim(1) / heads;
   const Shape keys{batch, heads, tokens, depth};
-  const Value k = with_shape(repeated_heads(split_heads(float_input(op, 1), key_heads), heads), keys, "the key's heads");
+  const Value k =
+      with_shape(repeat_each(split_heads(float_input(op, 1), key_heads), 1, heads / key_heads), keys, "the key's heads");
   const Value v = split_heads(float_input(op, 2), heads);
   with_shape(v, {batch, heads, tokens, v.dim(3)}, "the value's heads");
   const Shape state{batch, heads, depth, v.dim(3)};
@@ -73,10 +69,12 @@ void linear_attention(Op& op) {
   Value rate = with_rank(op.optional_input(5), 3, "beta");
   if (rate) rate = prim::broadcast(prim::swap_axes(float_input(op, 5), 1, 2), {batch, heads, tokens});
 
-  const std::vector<Value> results = prim::compute_many(op.program(),
+  const std::vector<Value> results = prim::compute_many(
+      op.program(),
       {prim::swap_axes(prim::reshape(q, {batch, heads, readers, tokens, depth}), 2, 3), k, v,
        past ? past : prim::broadcast(prim::scalar(q, 0), state), gate, rate},
-      {{DType::f32, {batch, heads, tokens, readers, v.dim(3)}}, {DType::f32, state},
+      {{DType::f32, {batch, heads, tokens, readers, v.dim(3)}},
+       {DType::f32, state},
        {DType::f32, {batch, heads, op.wants_output(2) ? tokens : 0, depth, v.dim(3)}}},
       [=](std::span<const Tensor> in, std::span<Tensor> out) {
         for_each_channel(batch * heads, tokens * depth * depth, [&](int64_t head) { scan_head(in, out, head); });

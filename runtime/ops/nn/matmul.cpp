@@ -23,9 +23,9 @@ Value product(const Op& op, Value a, Value b) {
 void matmul(Op& op) { op.set_output(product(op, op.input(0), op.input(1))); }
 
 Value affine_product(const Op& op) {
-  const Value a = transposed_if(op, "transA", with_rank(op.input(0), 2, "A"));
+  const Value a = transposed_if(op, "transA", op.opset() < 29 ? with_rank(op.input(0), 2, "A") : op.input(0));
   const Value b = transposed_if(op, "transB", with_rank(op.input(1), 2, "B"));
-  const Value y = times(op, matrix_product(op, a, b), op.node().get_float("alpha", 1));
+  const Value y = times(op, product(op, a, b), op.node().get_float("alpha", 1));
   const Value c = fitting(with_type(op.optional_input(2), y.dtype(), "C"), y.shape(), "C");
   const float beta = op.node().get_float("beta", 1);
   return c && beta != 0 ? plus(op, y, times(op, c, beta)) : y;

@@ -20,13 +20,9 @@ Heads split_packed(Value x, const Shape& widths, int64_t heads, int64_t kv_heads
   const auto fits = [&](int64_t part) { return part >= 0 && part <= width; };
   require(widths.size() == 3 && std::ranges::all_of(widths, fits) && widths[0] + widths[1] + widths[2] == width,
           "a width of {} does not split into {}", width, Listed{widths});
-  return {split_heads(prim::slice(x, 2, 0, widths[0]), heads), split_heads(prim::slice(x, 2, widths[0], widths[1]), kv_heads),
+  return {split_heads(prim::slice(x, 2, 0, widths[0]), heads),
+          split_heads(prim::slice(x, 2, widths[0], widths[1]), kv_heads),
           split_heads(prim::slice(x, 2, widths[0] + widths[1], widths[2]), kv_heads)};
-}
-
-/// One index of an axis, which goes.
-Value pick(Value x, int64_t axis, int64_t index) {
-  return prim::reshape(prim::slice(x, axis, index, 1), joined(dims(x, 0, axis), dims(x, axis + 1)));
 }
 
 /// Which keys a padding mask keeps. It holds lengths, ends followed by starts, or a flag for each key.
@@ -34,7 +30,8 @@ Value kept_keys(const Op& op, Value mask, Value scores) {
   const int64_t batch = scores.dim(0);
   mask = prim::widen(mask);
   if (mask.rank() == 1) {
-    require(mask.size() == batch || mask.size() == 2 * batch, "a mask of shape {} is not supported", Listed{mask.shape()});
+    require(mask.size() == batch || mask.size() == 2 * batch, "a mask of shape {} is not supported",
+            Listed{mask.shape()});
     const Value keys = positions(op, scores.dim(3));
     const auto part = [&](int64_t index) { return along_axis(prim::slice(mask, 0, index * batch, batch), 0, 4); };
     const Value before_end = prim::binary(BinaryOp::less, keys, part(0));
@@ -76,7 +73,8 @@ void multi_head_attention(Op& op) {
   Heads heads = multi_head_inputs(op);
   if (const Value bias = with_rank(op.optional_input(3), 1, "the bias")) {
     const auto width = [](Value x) { return x.dim(1) * x.dim(3); };
-    const Heads parts = split_packed(along_axis(bias, 2, 3), {width(heads.q), width(heads.k), width(heads.v)}, heads.q.dim(1), heads.q.dim(1));
+    const Heads parts = split_packed(along_axis(bias, 2, 3), {width(heads.q), width(heads.k), width(heads.v)},
+                                     heads.q.dim(1), heads.q.dim(1));
     heads.q = heads.q + parts.q;
     // Keys and values that arrive as heads are a cache, and already have their bias.
     if (op.input(0).rank() == 5 || op.input(1).rank() != 4) heads = {heads.q, heads.k + parts.k, heads.v + parts.v};
@@ -101,10 +99,7 @@ void attend_projected(Op& op, Value projection, Value mask, Value past, Value at
   if (past) heads = {heads.q, after_past(past_key, heads.k), after_past(pick(past, 0, 1), heads.v)};
   const Value scores = padded_scores(op, heads, past_key, mask, attention_bias);
   op.set_output(merge_heads(weighted_values(op, prim::softmax_rows(scores), heads.v)));
-  if (op.wants_output(1)) {
-    const auto stacked = [](Value x) { return prim::reshape(x, joined({1}, x.shape())); };
-    op.set_output(1, concat({stacked(heads.k), stacked(heads.v)}, 0));
-  }
+  if (op.wants_output(1)) op.set_output(1, stack({heads.k, heads.v}, 0));
 }
 
 void self_attention(Op& op) {
@@ -113,8 +108,9 @@ void self_attention(Op& op) {
 }
 
 void quantized_self_attention(Op& op) {
-  const Value projection = scaled_product(op.input(0), {op.input(3), op.optional_input(6)},
-                                          with_rank(op.input(1), 2, "the weights"), {op.input(4), op.optional_input(7)});
+  const Value projection =
+      scaled_product(op.input(0), {op.input(3), op.optional_input(6)}, with_rank(op.input(1), 2, "the weights"),
+                     {op.input(4), op.optional_input(7)});
   attend_projected(op, projection, op.optional_input(5), op.optional_input(8), {});
 }
 
@@ -153,7 +149,8 @@ Heads group_query_inputs(const Op& op) {
   const int64_t count = positive_attribute(op.node(), "num_heads");
   const int64_t kv_count = positive_attribute(op.node(), "kv_num_heads");
   const Value query = float_input(op, 0);
-  if (op.optional_input(1)) return {split_heads(query, count), split_heads(op.input(1), kv_count), split_heads(op.input(2), kv_count)};
+  if (op.optional_input(1))
+    return {split_heads(query, count), split_heads(op.input(1), kv_count), split_heads(op.input(2), kv_count)};
   const int64_t depth = query.dim(-1) / (count + 2 * kv_count);
   return split_packed(query, {count * depth, kv_count * depth, kv_count * depth}, count, kv_count);
 }
@@ -179,14 +176,15 @@ void group_query_attention(Op& op) {
     const Value cos = table_rows(op.input(7), ids);
     const Value sin = table_rows(op.input(8), ids);
     const bool interleaved = node.get_int("rotary_interleaved", 0) != 0;
-    heads = {rotate_heads(heads.q, cos, sin, interleaved), rotate_heads(heads.k, cos, sin, interleaved), heads.v};
+    heads = {rotate_heads(heads.q, cos, sin, interleaved, true), rotate_heads(heads.k, cos, sin, interleaved, true), heads.v};
   }
   const Value k = updated_cache(op.optional_input(3), heads.k, lengths, total);
   const Value v = updated_cache(op.optional_input(4), heads.v, lengths, total);
 
   Value scores = soft_capped(op, attention_scores(op, heads.q, prim::slice(k, 2, 0, total)));
   scores = plus(op, scores, fitting(op.optional_input(10), scores.shape(), "attention_bias"));
-  const int64_t window = node.get_int("local_window_size", -1) == -1 ? 0 : positive_attribute(node, "local_window_size");
+  const int64_t window =
+      node.get_int("local_window_size", -1) == -1 ? 0 : positive_attribute(node, "local_window_size");
   scores = hide_outside(op, scores, {window - 1, node.get_int("causal", 1) != 0 ? 0 : -1}, first_query);
   scores = hide_padding(op, scores, prim::widen(op.input(5)) + prim::scalar(scores, 1));
   Value sink = along_axis(with_shape(op.optional_input(11), {scores.dim(1)}, "head_sink"), 1, 4);

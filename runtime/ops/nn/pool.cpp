@@ -54,7 +54,8 @@ Value pooled(ReduceOp reduce, Value x, const Window& window, const Shape& shape)
   return prim::compute({x}, {x.dtype(), shape}, [=](std::span<const Tensor> in, std::span<Tensor> out) {
     visit_float(in[0].dtype(), [&]<class T>(T) {
       const bool sums = reduce == ReduceOp::sum;
-      fold_windows<T>(window, in[0], out[0], sums ? 0 : -std::numeric_limits<T>::infinity(), sums ? add_run<T> : max_run<T>);
+      fold_windows<T>(window, in[0], out[0], sums ? 0 : -std::numeric_limits<T>::infinity(),
+                      sums ? add_run<T> : max_run<T>);
     });
   });
 }
@@ -65,27 +66,28 @@ Value pooled(ReduceOp reduce, Value x, const Sliding& sliding) {
 
 /// Where each maximum first occurs, as an index into the whole tensor.
 Value max_indices(Value x, Value maxima, const Window& window, bool column_major) {
-  return prim::compute({x, maxima}, {DType::i64, maxima.shape()}, [=](std::span<const Tensor> in, std::span<Tensor> out) {
-    const std::vector<double> values = to_doubles(in[0]);
-    const std::vector<double> wanted = to_doubles(in[1]);
-    const std::span indices = out[0].values<int64_t>();
-    std::ranges::fill(indices, -1);
-    const int64_t depth = window.axes[0].input;
-    const int64_t height = window.axes[1].input;
-    const int64_t width = window.axes[2].input;
-    for_each_channel(out[0].size() / window.outputs(), window.inputs(), [&](int64_t channel) {
-      for_each_run(window, [&](const Run& run) {
-        for (int64_t i = 0; i < run.count; ++i) {
-          const int64_t output = channel * window.outputs() + run.output + i;
-          const int64_t at = run.input + i * window.axes[2].stride;
-          const double value = values[channel * window.inputs() + at];
-          if (indices[output] >= 0 || (value != wanted[output] && !std::isnan(value))) continue;
-          const int64_t reversed = (at % width * height + at / width % height) * depth + at / width / height;
-          indices[output] = channel * window.inputs() + (column_major ? reversed : at);
-        }
+  return prim::compute(
+      {x, maxima}, {DType::i64, maxima.shape()}, [=](std::span<const Tensor> in, std::span<Tensor> out) {
+        const std::vector<double> values = to_doubles(in[0]);
+        const std::vector<double> wanted = to_doubles(in[1]);
+        const std::span indices = out[0].values<int64_t>();
+        std::ranges::fill(indices, -1);
+        const int64_t depth = window.axes[0].input;
+        const int64_t height = window.axes[1].input;
+        const int64_t width = window.axes[2].input;
+        for_each_channel(out[0].size() / window.outputs(), window.inputs(), [&](int64_t channel) {
+          for_each_run(window, [&](const Run& run) {
+            for (int64_t i = 0; i < run.count; ++i) {
+              const int64_t output = channel * window.outputs() + run.output + i;
+              const int64_t at = run.input + i * window.axes[2].stride;
+              const double value = values[channel * window.inputs() + at];
+              if (indices[output] >= 0 || (value != wanted[output] && !std::isnan(value))) continue;
+              const int64_t reversed = (at % width * height + at / width % height) * depth + at / width / height;
+              indices[output] = channel * window.inputs() + (column_major ? reversed : at);
+            }
+          });
+        });
       });
-    });
-  });
 }
 
 void max_pool(Op& op) {
@@ -94,7 +96,8 @@ void max_pool(Op& op) {
   const Sliding sliding = pool_window(op);
   const Value y = pooled(ReduceOp::max, x, sliding);
   op.set_output(range_of(dtype) ? prim::narrow(y, dtype) : y);
-  if (op.wants_output(1)) op.set_output(1, max_indices(x, y, sliding.window, op.node().get_int("storage_order", 0) != 0));
+  if (op.wants_output(1))
+    op.set_output(1, max_indices(x, y, sliding.window, op.node().get_int("storage_order", 0) != 0));
 }
 
 DType max_pool_type(const Node& node, std::span<const DType> inputs, size_t output) {
@@ -143,10 +146,12 @@ void max_unpool(Op& op) {
   const Sliding sliding = transposed_window(op.node(), spatial_dims(x), op.node().get<Shape>("kernel_shape"));
   const Shape shape = joined(dims(x, 0, 2), sliding.input);
   const Value zeros = prim::broadcast(prim::scalar(x, 0), {element_count(shape)});
-  const Value flat = op.call("ScatterElements", {zeros, prim::reshape(indices, {x.size()}), prim::reshape(x, {x.size()})});
+  const Value flat =
+      op.call("ScatterElements", {zeros, prim::reshape(indices, {x.size()}), prim::reshape(x, {x.size()})});
   Value y = prim::reshape(flat, shape);
   const Shape wanted = op.optional_input(2) ? op.read_ints(2) : shape;
-  require(std::ranges::equal(wanted, shape, std::greater_equal{}), "output_shape {} does not hold shape {}", Listed{wanted}, Listed{shape});
+  require(std::ranges::equal(wanted, shape, std::greater_equal{}), "output_shape {} does not hold shape {}",
+          Listed{wanted}, Listed{shape});
   for (int64_t axis = 0; axis < y.rank(); ++axis) y = padded_to(y, axis, wanted[axis], 0);
   op.set_output(y);
 }

@@ -72,6 +72,10 @@ Shape joined(Shape head, const Shape& tail) {
   return head;
 }
 
+Shape with_sizes(Value x, int64_t begin, int64_t end, const Shape& sizes) {
+  return joined(joined(dims(x, 0, begin), sizes), dims(x, end));
+}
+
 Value permute(Value x, std::initializer_list<int64_t> permutation) {
   return prim::transpose(x, {permutation.begin(), permutation.size()});
 }
@@ -85,6 +89,20 @@ Value along_axis(Value vector, int64_t axis, int64_t rank) {
 
 Value concat(std::initializer_list<Value> parts, int64_t axis) {
   return prim::concat({parts.begin(), parts.size()}, axis);
+}
+
+Value stack(std::vector<Value> parts, int64_t axis) {
+  for (Value& part : parts) part = prim::reshape(part, with_sizes(part, axis, axis, {1}));
+  return prim::concat(parts, axis);
+}
+
+Value pick(Value x, int64_t axis, int64_t index) {
+  return prim::reshape(prim::slice(x, axis, index, 1), with_sizes(x, axis, axis + 1, {}));
+}
+
+Value repeat_each(Value x, int64_t axis, int64_t times) {
+  const Value repeated = prim::broadcast(prim::reshape(x, with_sizes(x, axis + 1, axis + 1, {1})), with_sizes(x, axis + 1, axis + 1, {times}));
+  return prim::reshape(repeated, with_sizes(x, axis, axis + 1, {x.dim(axis) * times}));
 }
 
 Value cast(const Op& op, Value x, DType to) {

@@ -44,11 +44,19 @@ void refuse_inputs(const Op& op, std::initializer_list<size_t> indices, std::str
 Shape dims(Value x, int64_t begin, int64_t end = kMaxRank);
 int64_t extent(Value x, int64_t begin, int64_t end = kMaxRank);
 Shape joined(Shape head, const Shape& tail);
+/// The shape of `x`, with other sizes in place of those from `begin` up to `end`.
+Shape with_sizes(Value x, int64_t begin, int64_t end, const Shape& sizes);
 
 Value permute(Value x, std::initializer_list<int64_t> permutation);
 /// A vector laid along one axis of a tensor of this rank, so that it broadcasts along the others.
 Value along_axis(Value vector, int64_t axis, int64_t rank);
 Value concat(std::initializer_list<Value> parts, int64_t axis);
+/// Joins values of one shape along a new axis.
+Value stack(std::vector<Value> parts, int64_t axis);
+/// One index of an axis, which goes.
+Value pick(Value x, int64_t axis, int64_t index);
+/// Repeats each index of an axis in place.
+Value repeat_each(Value x, int64_t axis, int64_t times);
 Value cast(const Op& op, Value x, DType to);
 /// The float32 vector 0, 1, ..., count - 1.
 Value positions(const Op& op, int64_t count);

@@ -100,14 +100,16 @@ Value dequantize(Value x, const Scaling& scaling) {
 }
 
 Value integer_product(Value a, Value a_zero_point, Value b, Value b_zero_point, DType result) {
-  return multiply_promoted(a, b, [&](Value left, Value right) { return exact_sums(left, a_zero_point, right, b_zero_point, result); });
+  return multiply_promoted(
+      a, b, [&](Value left, Value right) { return exact_sums(left, a_zero_point, right, b_zero_point, result); });
 }
 
 Value scaled_product(Value a, const Scaling& a_scaling, Value b, const Scaling& b_scaling, Value output_scale) {
   return multiply_promoted(a, b, [&](Value left, Value right) {
     const Value sums = exact_sums(left, a_scaling.zero_point, right, b_scaling.zero_point, DType::f32);
     const Value scale = per_row(a_scaling.scale) * b_scaling.scale;
-    return sums * fitting(output_scale ? scale / per_row(output_scale) : scale, sums.shape(), "the product of the scales");
+    return sums *
+           fitting(output_scale ? scale / per_row(output_scale) : scale, sums.shape(), "the product of the scales");
   });
 }
 

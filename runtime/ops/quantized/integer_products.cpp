@@ -25,13 +25,17 @@ void matmul_integer(Op& op) {
 }
 
 void qlinear_matmul(Op& op) {
-  op.set_output(requantized(op, scaled_product(op.input(0), scaling_at(op, 1), op.input(3), scaling_at(op, 4), op.input(6)), 7));
+  op.set_output(
+      requantized(op, scaled_product(op.input(0), scaling_at(op, 1), op.input(3), scaling_at(op, 4), op.input(6)), 7));
 }
 
-Value plus_bias(const Op& op, Value y, size_t index) { return plus(op, y, fitting(op.optional_input(index), y.shape(), "the bias")); }
+Value plus_bias(const Op& op, Value y, size_t index) {
+  return plus(op, y, fitting(op.optional_input(index), y.shape(), "the bias"));
+}
 
 void matmul_integer_to_float(Op& op) {
-  const Value y = scaled_product(op.input(0), {op.input(2), op.optional_input(4)}, op.input(1), {op.input(3), op.optional_input(5)});
+  const Value y = scaled_product(op.input(0), {op.input(2), op.optional_input(4)}, op.input(1),
+                                 {op.input(3), op.optional_input(5)});
   op.set_output(plus_bias(op, y, 6));
 }
 
@@ -42,11 +46,13 @@ void dynamic_quantize_matmul(Op& op) {
 
 void qgemm(Op& op) {
   const Scaling a = tensor_scaling(op, 1);
-  const Value sums = integer_product(transposed_if(op, "transA", with_rank(op.input(0), 2, "A")), a.zero_point,
-                                     transposed_if(op, "transB", with_rank(op.input(3), 2, "B")), op.optional_input(5), DType::i64);
+  const Value sums =
+      integer_product(transposed_if(op, "transA", with_rank(op.input(0), 2, "A")), a.zero_point,
+                      transposed_if(op, "transB", with_rank(op.input(3), 2, "B")), op.optional_input(5), DType::i64);
   const Value total = prim::widen(plus(op, sums, fitting(widened_bias(op, 6), sums.shape(), "C")));
   const Value scale = a.scale * op.node().get_float("alpha", 1) * per_tensor_or_axis(op.input(4), sums, 1, "b_scale");
-  op.set_output(op.optional_input(7) ? requantized(op, total * (scale / per_tensor(op.input(7), "y_scale")), 8) : total * scale);
+  op.set_output(op.optional_input(7) ? requantized(op, total * (scale / per_tensor(op.input(7), "y_scale")), 8)
+                                     : total * scale);
 }
 
 DType qgemm_type(const Node& node, std::span<const DType> inputs, size_t output) {
@@ -63,11 +69,13 @@ Value integer_convolution(const Op& op, Value x, Value x_zero_point, Value filte
 }
 
 void conv_integer(Op& op) {
-  op.set_output(cast(op, integer_convolution(op, op.input(0), op.optional_input(2), op.input(1), op.optional_input(3)), DType::i32));
+  op.set_output(cast(op, integer_convolution(op, op.input(0), op.optional_input(2), op.input(1), op.optional_input(3)),
+                     DType::i32));
 }
 
 void qlinear_conv(Op& op) {
-  const Value sums = plus_channel_bias(op, integer_convolution(op, op.input(0), op.input(2), op.input(3), op.input(5)), widened_bias(op, 8));
+  const Value sums = plus_channel_bias(op, integer_convolution(op, op.input(0), op.input(2), op.input(3), op.input(5)),
+                                       widened_bias(op, 8));
   const Value scale = per_tensor(op.input(1), "x_scale") * per_tensor_or_axis(op.input(4), sums, 1, "w_scale");
   op.set_output(requantized(op, prim::widen(sums) * (scale / per_tensor(op.input(6), "y_scale")), 7));
 }

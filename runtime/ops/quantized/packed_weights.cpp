@@ -31,7 +31,8 @@ void unpack_codes(const uint8_t* bytes, int64_t first, int64_t count, float* out
   const int64_t end = first + count;
   for (; first < end && first % kPerByte != 0; ++first) one(first);
   const uint8_t* byte = bytes + first / kPerByte;
-  for (; first + kPerByte <= end; first += kPerByte, out += kPerByte) std::memcpy(out, &kCodes[*byte++], sizeof kCodes[0]);
+  for (; first + kPerByte <= end; first += kPerByte, out += kPerByte)
+    std::memcpy(out, &kCodes[*byte++], sizeof kCodes[0]);
   for (; first < end; ++first) one(first);
 }
 
@@ -46,10 +47,11 @@ Value unpacked(Value bytes, int bits, int64_t count) {
   require(width == divide_up(count * bits, 8), "rows of {} bytes do not hold {} codes of {} bits", width, count, bits);
   return prim::compute({bytes}, {DType::f32, joined(dims(bytes, 0, bytes.rank() - 1), {count})},
                        [=](std::span<const Tensor> in, std::span<Tensor> out) {
-    for (int64_t row = 0; row < in[0].size() / width; ++row) {
-      unpack(bits, in[0].values<uint8_t>().data() + row * width, 0, count, out[0].values<float>().data() + row * count);
-    }
-  });
+                         for (int64_t row = 0; row < in[0].size() / width; ++row) {
+                           unpack(bits, in[0].values<uint8_t>().data() + row * width, 0, count,
+                                  out[0].values<float>().data() + row * count);
+                         }
+                       });
 }
 
 /// Decodes a block of the transposed weight as it is packed, so that it never exists in float32.
@@ -62,7 +64,8 @@ struct PackedMatrix {
   bool has_zero_points = false;
 
   /// `parameters` holds [columns, blocks] scales, then as many zero points if there are any.
-  kernels::ConstMatrix operator()(const float* parameters, int64_t /*batch*/, kernels::Block block, float* scratch) const {
+  kernels::ConstMatrix operator()(const float* parameters, int64_t /*batch*/, kernels::Block block,
+                                  float* scratch) const {
     const auto middle = static_cast<float>(1 << (bits - 1));
     for (int64_t column = 0; column < block.cols; ++column) {
       const int64_t first = (block.col + column) * blocks * block_size + block.row;
@@ -74,7 +77,8 @@ struct PackedMatrix {
         const kernels::Extent extent{width == block_size ? (block.rows - done) / width : 1, width};
         const kernels::Matrix tile{values + done, width};
         const float* scales = parameters + (first + done) / block_size;
-        const auto zero_points = has_zero_points ? kernels::ConstMatrix{scales + columns * blocks, 1, 0} : kernels::ConstMatrix{&middle, 0, 0};
+        const auto zero_points = has_zero_points ? kernels::ConstMatrix{scales + columns * blocks, 1, 0}
+                                                 : kernels::ConstMatrix{&middle, 0, 0};
         kernels::binary_tile(BinaryOp::sub, tile, zero_points, tile, extent);
         kernels::binary_tile(BinaryOp::mul, tile, {scales, 1, 0}, tile, extent);
         done += extent.rows * width;
@@ -110,7 +114,8 @@ void matmul_nbits(Op& op) {
   require(a.dim(-1) == k, "A has shape {}, but K is {}", Listed{a.shape()}, k);
   require(block_size % 8 == 0, "block_size {} is no multiple of 8", block_size);
   const auto per_column = [&](Value x, int64_t width, std::string_view what) {
-    require(x.size() == element_count(Shape{n, width}), "{} has shape {}, but must hold {} x {} values", what, Listed{x.shape()}, n, width);
+    require(x.size() == element_count(Shape{n, width}), "{} has shape {}, but must hold {} x {} values", what,
+            Listed{x.shape()}, n, width);
     return prim::reshape(x, {n, width});
   };
   const Value codes = per_column(with_type(op.input(1), DType::u8, "B"), blocks * block_size * bits / 8, "B");
@@ -123,7 +128,8 @@ void matmul_nbits(Op& op) {
   }
   const Value rows = at_accuracy(node, prim::reshape(a, {a.size() / k, k}), block_size);
   const PackedMatrix weight{prim::read(codes), bits, n, blocks, block_size, bool(zero_points)};
-  const Value y = plus(op, prim::matmul_patches(rows, parameters, n, weight, float_summation(node)), with_shape(op.optional_input(5), {n}, "the bias"));
+  const Value y = plus(op, prim::matmul_patches(rows, parameters, n, weight, float_summation(node)),
+                       with_shape(op.optional_input(5), {n}, "the bias"));
   op.set_output(prim::reshape(y, joined(dims(a, 0, a.rank() - 1), {n})));
 }
 
@@ -144,8 +150,12 @@ void gather_block_quantized(Op& op) {
 
   // Picking first spares decoding the rest, unless the picks cut across blocks.
   const bool pick_first = gather_axis != block_axis;
-  const auto picked = [&](Value x) { return pick_first ? prim::gather(x, prim::reshape(indices, {indices.size()}), gather_axis) : x; };
-  const auto decoded = [&](Value x, int64_t count) { return bits < 8 ? unpacked(picked(x), bits, count) : prim::widen(picked(x)); };
+  const auto picked = [&](Value x) {
+    return pick_first ? prim::gather(x, prim::reshape(indices, {indices.size()}), gather_axis) : x;
+  };
+  const auto decoded = [&](Value x, int64_t count) {
+    return bits < 8 ? unpacked(picked(x), bits, count) : prim::widen(picked(x));
+  };
   const Value codes = decoded(data, width);
   const Value scale = picked(scales);
   Value zero_point = prim::scalar(codes, packed ? 1 << (bits - 1) : 0);
@@ -154,8 +164,9 @@ void gather_block_quantized(Op& op) {
     zero_point = per_block(op, blocked, codes, block_axis, block_size);
   }
   const Value y = (codes - zero_point) * per_block(op, scale, codes, block_axis, block_size);
-  op.set_output(pick_first ? prim::reshape(y, joined(joined(dims(y, 0, gather_axis), indices.shape()), dims(y, gather_axis + 1)))
-                           : prim::gather(y, indices, gather_axis));
+  op.set_output(
+      pick_first ? prim::reshape(y, with_sizes(y, gather_axis, gather_axis + 1, indices.shape()))
+                 : prim::gather(y, indices, gather_axis));
 }
 
 const OpFamily kFamily{

@@ -23,7 +23,9 @@ void binary(Op& op) { set_codes(op, namesake(op, {real_input(op, 0), real_input(
 void where(Op& op) { set_codes(op, namesake(op, {op.input(0), real_input(op, 1), real_input(op, 4)}), 7, 1); }
 
 void softmax(Op& op) {
-  const Node node{.op = "Softmax", .opset = static_cast<int>(positive_attribute(op.node(), "opset")), .outputs = {"y"},
+  const Node node{.op = "Softmax",
+                  .opset = static_cast<int>(positive_attribute(op.node(), "opset")),
+                  .outputs = {"y"},
                   .attributes = op.node().attributes};
   set_codes(op, op.call(node, {real_input(op, 0)})[0], 3, 0);
 }

@@ -33,7 +33,7 @@ Value with_scaling(const Op& op, Value x, FunctionRef<Value(Value, const Scaling
   }
 
   const int64_t blocks = divide_up(x.dim(axis), positive_attribute(op.node(), "block_size"));
-  const auto with_axis = [&](const Shape& sizes) { return joined(joined(dims(x, 0, axis), sizes), dims(x, axis + 1)); };
+  const auto with_axis = [&](const Shape& sizes) { return with_sizes(x, axis, axis + 1, sizes); };
   with_shape(scale, with_axis({blocks}), "the blocked scale");
   if (x.dim(axis) % block == 0) {
     const auto spread = [&](Value p) { return p ? prim::reshape(p, with_axis({blocks, 1})) : p; };
