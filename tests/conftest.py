@@ -15,6 +15,12 @@ DIT = ROOT / "tests/models/dit-tiny"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the models in ../shared")
 
 
+@pytest.fixture
+def rng(request):
+    """A seeded generator. Parametrize it indirectly to try several seeds."""
+    return np.random.default_rng(getattr(request, "param", 0))
+
+
 def pdiff(*args, status=0, cwd=None):
     """Run the command and check its exit status, unless that is None."""
     result = subprocess.run([BINARY, *map(str, args)], capture_output=True, text=True, check=False, cwd=cwd)

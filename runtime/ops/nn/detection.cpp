@@ -21,7 +21,8 @@ struct RoiOptions {
 using Neighbours = std::array<Tap, 2>;
 
 /// For each bin along one side of a region, the two pixels around each of its samples.
-std::vector<std::vector<Neighbours>> bin_samples(const RoiOptions& options, double from, double to, int64_t bins, int64_t size) {
+std::vector<std::vector<Neighbours>> bin_samples(const RoiOptions& options, double from, double to, int64_t bins,
+                                                 int64_t size) {
   constexpr int64_t kMostSamples = 1 << 14;
   const float start = static_cast<float>(from) * options.scale - (options.half_pixel ? 0.5F : 0);
   const float length = static_cast<float>(to) * options.scale - (options.half_pixel ? 0.5F : 0) - start;
@@ -45,7 +46,8 @@ std::vector<std::vector<Neighbours>> bin_samples(const RoiOptions& options, doub
 
 /// In "max" mode ONNX takes the largest weighted corner, not the largest interpolated sample.
 template <class T>
-T pool_bin(bool takes_max, const T* image, int64_t width, const std::vector<Neighbours>& rows, const std::vector<Neighbours>& columns) {
+T pool_bin(bool takes_max, const T* image, int64_t width, const std::vector<Neighbours>& rows,
+           const std::vector<Neighbours>& columns) {
   if (rows.empty() || columns.empty()) return 0;
   double result = takes_max ? -std::numeric_limits<double>::infinity() : 0;
   for (const Neighbours& row : rows) {
@@ -85,16 +87,19 @@ void align_regions(const RoiOptions& options, std::span<const Tensor> in, Tensor
 void roi_align(Op& op) {
   const Node& node = op.node();
   const Value x = with_rank(op.input(0), 4, "the input");
-  require(is_float(x.dtype()) && extent(x, 2) > 0, "cannot sample {} of shape {}", name_of(x.dtype()), Listed{x.shape()});
+  require(is_float(x.dtype()) && extent(x, 2) > 0, "cannot sample {} of shape {}", name_of(x.dtype()),
+          Listed{x.shape()});
   const int64_t regions = with_rank(op.input(2), 1, "batch_indices").size();
-  const RoiOptions options{choice(node, "mode", {"avg", "max"}) == 1,
+  const RoiOptions options{
+      choice(node, "mode", {"avg", "max"}) == 1,
       op.opset() >= 16 && choice(node, "coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0,
       node.get_float("spatial_scale", 1), node.get_int("sampling_ratio", 0)};
-  const Shape shape{regions, x.dim(1), positive_attribute(node, "output_height", 1), positive_attribute(node, "output_width", 1)};
+  const Shape shape{regions, x.dim(1), positive_attribute(node, "output_height", 1),
+                    positive_attribute(node, "output_width", 1)};
   op.set_output(prim::compute({x, with_shape(op.input(1), {regions, 4}, "rois"), op.input(2)}, {x.dtype(), shape},
-      [=](std::span<const Tensor> in, std::span<Tensor> out) {
-        visit_float(in[0].dtype(), [&]<class T>(T) { align_regions<T>(options, in, out[0]); });
-      }));
+                              [=](std::span<const Tensor> in, std::span<Tensor> out) {
+                                visit_float(in[0].dtype(), [&]<class T>(T) { align_regions<T>(options, in, out[0]); });
+                              }));
 }
 
 struct Box {
@@ -113,7 +118,8 @@ struct Box {
   /// Intersection over union.
   float overlap(const Box& other) const {
     float shared = 1;
-    for (size_t i = 0; i < 2; ++i) shared *= std::max(std::min(high[i], other.high[i]) - std::max(low[i], other.low[i]), 0.0F);
+    for (size_t i = 0; i < 2; ++i)
+      shared *= std::max(std::min(high[i], other.high[i]) - std::max(low[i], other.low[i]), 0.0F);
     return shared > 0 ? shared / (area() + other.area() - shared) : 0;
   }
 };
@@ -136,7 +142,8 @@ void non_max_suppression(Op& op) {
     for (int64_t i = 0; i < shape[2]; ++i) {
       if (score[i] > least_score) candidates.push_back(i);
     }
-    std::ranges::sort(candidates, [&](int64_t a, int64_t b) { return score[a] > score[b] || (score[a] == score[b] && a < b); });
+    std::ranges::sort(candidates,
+                      [&](int64_t a, int64_t b) { return score[a] > score[b] || (score[a] == score[b] && a < b); });
     std::vector<Box> kept;
     for (const int64_t i : candidates) {
       if (static_cast<double>(kept.size()) >= most_boxes) break;

@@ -83,15 +83,16 @@ Value rotate_heads(Value x, Value cos, Value sin, bool interleaved, bool tokens_
   };
   const kernels::Rope sizes{x.dim(1), x.dim(2), x.dim(3), 2 * pairs, interleaved, tokens_first};
   const Value stored = with_type(tokens_first ? prim::swap_axes(x, 1, 2) : x, DType::f32, "what is rotated");
-  const Value y = prim::compute({stored, table(cos), table(sin)}, {DType::f32, stored.shape()}, [=](std::span<const Tensor> in, std::span<Tensor> out) {
-    Shape own_rows(rows[0] * rows[1]);
-    std::iota(own_rows.begin(), own_rows.end(), 0);
-    kernels::Rope rope = sizes;
-    rope.cos = in[1].values<float>();
-    rope.sin = in[2].values<float>();
-    rope.positions = own_rows;
-    kernels::rotate(in[0].values<float>(), out[0].values<float>(), rope);
-  });
+  const Value y = prim::compute({stored, table(cos), table(sin)}, {DType::f32, stored.shape()},
+                                [=](std::span<const Tensor> in, std::span<Tensor> out) {
+                                  Shape own_rows(rows[0] * rows[1]);
+                                  std::iota(own_rows.begin(), own_rows.end(), 0);
+                                  kernels::Rope rope = sizes;
+                                  rope.cos = in[1].values<float>();
+                                  rope.sin = in[2].values<float>();
+                                  rope.positions = own_rows;
+                                  kernels::rotate(in[0].values<float>(), out[0].values<float>(), rope);
+                                });
   return tokens_first ? prim::swap_axes(y, 1, 2) : y;
 }
 

@@ -48,14 +48,14 @@ void linear_attention(Op& op) {
   require(own_value_heads ? q.dim(1) == key_heads : q.dim(1) % key_heads == 0, "{} query heads do not fit {} key heads",
           q.dim(1), key_heads);
   require(heads % key_heads == 0, "{} value heads do not fit {} key heads", heads, key_heads);
-if (own_value_heads) q = repeat_each(q, 1, heads / key_heads);
+  if (own_value_heads) q = repeat_each(q, 1, heads / key_heads);
   const int64_t batch = q.dim(0);
   const int64_t tokens = q.dim(2);
   const int64_t depth = q.dim(3);
   const int64_t readers = q.dim(1) / heads;
   const Shape keys{batch, heads, tokens, depth};
-  const Value k =
-      with_shape(repeat_each(split_heads(float_input(op, 1), key_heads), 1, heads / key_heads), keys, "the key's heads");
+  const Value k = with_shape(repeat_each(split_heads(float_input(op, 1), key_heads), 1, heads / key_heads), keys,
+                             "the key's heads");
   const Value v = split_heads(float_input(op, 2), heads);
   with_shape(v, {batch, heads, tokens, v.dim(3)}, "the value's heads");
   const Shape state{batch, heads, depth, v.dim(3)};

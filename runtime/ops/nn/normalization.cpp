@@ -40,10 +40,12 @@ Value scale_and_shift(const Op& op, Value x, Value scale, Value shift) {
 
 /// In one pass. The scale and the shift may be absent, and otherwise have a value for each column.
 Value normalize_rows(Value x, int64_t width, float epsilon, Center center, Value scale, Value shift) {
-  return prim::compute({x, scale, shift}, {DType::f32, x.shape()}, [=](std::span<const Tensor> in, std::span<Tensor> out) {
-    const auto kernel = center == Center::mean ? kernels::layer_norm : kernels::rms_norm;
-    kernel(in[0].values<float>(), out[0].values<float>(), width, {epsilon, in[1].values<float>(), in[2].values<float>()});
-  });
+  return prim::compute({x, scale, shift}, {DType::f32, x.shape()},
+                       [=](std::span<const Tensor> in, std::span<Tensor> out) {
+                         const auto kernel = center == Center::mean ? kernels::layer_norm : kernels::rms_norm;
+                         kernel(in[0].values<float>(), out[0].values<float>(), width,
+                                {epsilon, in[1].values<float>(), in[2].values<float>()});
+                       });
 }
 
 /// Standardizes, scales and shifts. `epsilon` is the default of the node's. There are statistics only if it wants them.
@@ -71,7 +73,8 @@ DType stashed_type(const Node& node, std::span<const DType> inputs, size_t outpu
 }
 
 Value as_stashed(const Op& op, Value statistic) {
-  return !statistic || type_attribute(op.node(), "stash_type", DType::f32) == DType::f64 ? statistic : prim::widen(statistic);
+  return !statistic || type_attribute(op.node(), "stash_type", DType::f32) == DType::f64 ? statistic
+                                                                                         : prim::widen(statistic);
 }
 
 void layer_normalization(Op& op) {
@@ -104,7 +107,9 @@ void skip_normalization(Op& op) {
   const Value shift = center == Center::mean ? op.optional_input(3) : Value{};
   const Standardized result = normalize(op, sum, -1, kOnnxRuntimeEpsilon, center, op.input(2), shift);
   op.set_output(result.value);
-  op.set_output(1, center == Center::mean ? result.mean : prim::broadcast(prim::scalar(x, 0), with_sizes(x, x.rank() - 1, x.rank(), {1})));
+  op.set_output(1, center == Center::mean
+                       ? result.mean
+                       : prim::broadcast(prim::scalar(x, 0), with_sizes(x, x.rank() - 1, x.rank(), {1})));
   op.set_output(2, result.inverse_deviation);
   op.set_output(3, sum);
 }
@@ -154,7 +159,8 @@ void instance_normalization(Op& op) {
 /// As [batch, groups, elements].
 Value standardize_groups(const Op& op, Value x, int64_t groups) {
   require(x.dim(1) % groups == 0, "{} channels do not split into {} groups", x.dim(1), groups);
-  return normalize(op, prim::reshape(x, {x.dim(0), groups, extent(x, 1) / groups}), 2, 1e-5F, Center::mean, {}, {}).value;
+  return normalize(op, prim::reshape(x, {x.dim(0), groups, extent(x, 1) / groups}), 2, 1e-5F, Center::mean, {}, {})
+      .value;
 }
 
 Value scale_channels(const Op& op, Value x) {

@@ -176,7 +176,8 @@ void group_query_attention(Op& op) {
     const Value cos = table_rows(op.input(7), ids);
     const Value sin = table_rows(op.input(8), ids);
     const bool interleaved = node.get_int("rotary_interleaved", 0) != 0;
-    heads = {rotate_heads(heads.q, cos, sin, interleaved, true), rotate_heads(heads.k, cos, sin, interleaved, true), heads.v};
+    heads = {rotate_heads(heads.q, cos, sin, interleaved, true), rotate_heads(heads.k, cos, sin, interleaved, true),
+             heads.v};
   }
   const Value k = updated_cache(op.optional_input(3), heads.k, lengths, total);
   const Value v = updated_cache(op.optional_input(4), heads.v, lengths, total);

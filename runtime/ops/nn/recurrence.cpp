@@ -44,9 +44,14 @@ constexpr std::array<ActivationKind, 11> kActivations{{
 class Stepper {
  public:
   Stepper(const Recurrence& recurrence, std::span<const Tensor> inputs)
-      : layer_(recurrence), inputs_(inputs), batch_(inputs[Recurrence::kHidden].shape()[0]),
-        size_(inputs[Recurrence::kHidden].shape()[1]), width_(gate_count(recurrence.cell) * size_),
-        products_(batch_ * width_), gates_(width_), operand_(batch_ * size_) {}
+      : layer_(recurrence),
+        inputs_(inputs),
+        batch_(inputs[Recurrence::kHidden].shape()[0]),
+        size_(inputs[Recurrence::kHidden].shape()[1]),
+        width_(gate_count(recurrence.cell) * size_),
+        products_(batch_ * width_),
+        gates_(width_),
+        operand_(batch_ * size_) {}
 
   /// Advances each row of the states whose projected input is not null.
   void step(const std::vector<const float*>& projected, float* hidden, float* cell) {
@@ -72,7 +77,8 @@ class Stepper {
     if (two_products) multiply(operand_.data(), 2 * size_, size_);
     for (int64_t row = 0; row < batch_; ++row) {
       if (projected[row] == nullptr) continue;
-      combine(BinaryOp::add, projected[row] + 2 * size_, (two_products ? products_ : operand_).data() + row * size_, gate(2), size_);
+      combine(BinaryOp::add, projected[row] + 2 * size_, (two_products ? products_ : operand_).data() + row * size_,
+              gate(2), size_);
       const float* candidate = activate_gate(2, 1);
       const float* update = cell + row * size_;
       float* h = hidden + row * size_;
@@ -109,9 +115,11 @@ class Stepper {
     const float low = std::min(least, 0.0F);
     const float high = std::max(most, 0.0F);
     const float scale = high == low ? 1 : (high - low) / UINT8_MAX;
-    const auto zero_point = static_cast<int32_t>(kernels::round_value(-low / scale, kernels::Rounding::to(kernels::kU8)));
+    const auto zero_point =
+        static_cast<int32_t>(kernels::round_value(-low / scale, kernels::Rounding::to(kernels::kU8)));
     kernels::binary_tile(BinaryOp::div, {state}, {&scale, 0, 0}, {operand_.data()}, {1, std::ssize(operand_)});
-    kernels::round_values(operand_, operand_, kernels::Rounding::to(kernels::IntegerRange{-zero_point, UINT8_MAX - zero_point}));
+    kernels::round_values(operand_, operand_,
+                          kernels::Rounding::to(kernels::IntegerRange{-zero_point, UINT8_MAX - zero_point}));
     return scale;
   }
 
@@ -119,7 +127,8 @@ class Stepper {
     const Activation& activation = layer_.activations[which];
     const ActivationKind& kind = kActivations[activation.kind];
     if (kind.formula == nullptr) return kernels::unary_tile(kind.kernel, {x}, {x}, {1, size_});
-    for (float& value : std::span(x, size_)) value = static_cast<float>(kind.formula(value, activation.alpha, activation.beta));
+    for (float& value : std::span(x, size_))
+      value = static_cast<float>(kind.formula(value, activation.alpha, activation.beta));
   }
 
   float* activate_gate(int64_t index, size_t activation) {
@@ -134,7 +143,8 @@ class Stepper {
     enum Gate { kInput, kOutput, kForget, kCandidate };
     const auto open = [&](Gate index) {
       if (inputs_[Recurrence::kPeepholes].defined()) {
-        for (int64_t i = 0; i < size_; ++i) gate(index)[i] += input(Recurrence::kPeepholes)[index * size_ + i] * cell[i];
+        for (int64_t i = 0; i < size_; ++i)
+          gate(index)[i] += input(Recurrence::kPeepholes)[index * size_ + i] * cell[i];
       }
       return activate_gate(index, 0);
     };
@@ -169,7 +179,8 @@ std::vector<Activation> activations_of(const Node& node, Cell cell, int64_t dire
   }
   if (const auto* given = node.find<std::vector<std::string>>("activations")) {
     // RNN's default lists two even for one direction, and some exporters write it out.
-    require(given->size() == names.size() || (cell == Cell::plain && given->size() == 2), "it needs {} activations, not {}", names.size(), given->size());
+    require(given->size() == names.size() || (cell == Cell::plain && given->size() == 2),
+            "it needs {} activations, not {}", names.size(), given->size());
     std::copy_n(given->begin(), names.size(), names.begin());
   }
   // Only the activations that have a parameter use one up.
@@ -196,8 +207,10 @@ void run_recurrence(const Recurrence& recurrence, std::span<const Tensor> inputs
   const int64_t steps = all_projected.shape()[0];
   const int64_t batch = all_projected.shape()[1];
   const int64_t size = outputs[1].shape()[1];
-  const Shape lengths = inputs[Recurrence::kLengths].defined() ? to_ints(inputs[Recurrence::kLengths]) : Shape(batch, steps);
-  for (const int64_t length : lengths) require(length >= 0 && length <= steps, "a sequence of {} steps cannot have length {}", steps, length);
+  const Shape lengths =
+      inputs[Recurrence::kLengths].defined() ? to_ints(inputs[Recurrence::kLengths]) : Shape(batch, steps);
+  for (const int64_t length : lengths)
+    require(length >= 0 && length <= steps, "a sequence of {} steps cannot have length {}", steps, length);
 
   float* hidden = outputs[1].values<float>().data();
   float* cell = outputs[2].values<float>().data();
@@ -209,7 +222,8 @@ void run_recurrence(const Recurrence& recurrence, std::span<const Tensor> inputs
   for (int64_t step = 0; step < steps; ++step) {
     const auto token = [&](int64_t row) { return (recurrence.reverse ? lengths[row] - 1 - step : step) * batch + row; };
     for (int64_t row = 0; row < batch; ++row) {
-      projected[row] = step < lengths[row] ? &all_projected.values<float>()[token(row) * all_projected.shape()[2]] : nullptr;
+      projected[row] =
+          step < lengths[row] ? &all_projected.values<float>()[token(row) * all_projected.shape()[2]] : nullptr;
     }
     stepper.step(projected, hidden, cell);
     for (int64_t row = 0; row < batch; ++row) {

@@ -29,7 +29,8 @@ struct Layer {
 };
 
 Layer layer_of(const Op& op, Cell cell, int64_t size_axis) {
-  Layer layer{cell, choice(op.node(), "direction", {"forward", "reverse", "bidirectional"}), op.node().get_int("layout", 0) != 0};
+  Layer layer{cell, choice(op.node(), "direction", {"forward", "reverse", "bidirectional"}),
+              op.node().get_int("layout", 0) != 0};
   layer.x = layer.in_layout(with_rank(float_input(op, 0), 3, "X"));
   layer.size = positive_attribute(op.node(), "hidden_size", op.input(2).dim(size_axis));
   return layer;
@@ -40,9 +41,13 @@ Recurrence recurrence_of(const Node& node, const Layer& layer, int64_t direction
   const int64_t each = std::ssize(all) / layer.directions();
   const float clip = node.get_float("clip", 0);
   require(!node.has("clip") || clip > 0, "attribute 'clip' must be positive, not {}", clip);
-  return {layer.cell, layer.direction == 1 || direction == 1, node.get_int("input_forget", 0) != 0,
-          node.get_int("linear_before_reset", 0) != 0, clip,
-          {all.begin() + direction * each, all.begin() + (direction + 1) * each}, summation};
+  return {layer.cell,
+          layer.direction == 1 || direction == 1,
+          node.get_int("input_forget", 0) != 0,
+          node.get_int("linear_before_reset", 0) != 0,
+          clip,
+          {all.begin() + direction * each, all.begin() + (direction + 1) * each},
+          summation};
 }
 
 std::vector<Value> run_direction(const Op& op, const Layer& layer, int64_t direction, const Weights& weights) {
@@ -50,24 +55,24 @@ std::vector<Value> run_direction(const Op& op, const Layer& layer, int64_t direc
   const Shape state{layer.x.dim(1), layer.size};
   const auto part = [&](Value given, const Shape& shape, std::string_view what) {
     if (!given) return prim::broadcast(prim::scalar(layer.x, 0), shape);
-    return pick(with_shape(with_type(given, DType::f32, what), joined({layer.directions()}, shape), what), 0, direction);
+    return pick(with_shape(with_type(given, DType::f32, what), joined({layer.directions()}, shape), what), 0,
+                direction);
   };
   const Value biases = part(op.optional_input(3), {2 * layer.width()}, "B");
   // A GRU that resets after the product keeps the last recurrent bias inside the reset.
   const int64_t inside = layer.cell == Cell::gru && recurrence.resets_after_product ? layer.size : 0;
   const Value bias = prim::slice(biases, 0, 0, layer.width()) +
                      padded_to(prim::slice(biases, 0, layer.width(), layer.width() - inside), 0, layer.width(), 0);
-  const std::vector<Value> inputs{
-      weights.projected + bias,
-      weights.recurrent,
-      part(layer.in_layout(op.optional_input(5)), state, "initial_h"),
-      part(layer.in_layout(op.optional_input(6)), state, "initial_c"),
-      with_shape(op.optional_input(4), {state[0]}, "sequence_lens"),
-      op.optional_input(7) ? part(op.input(7), {3 * layer.size}, "P") : Value{},
-      prim::slice(biases, 0, 2 * layer.width() - inside, inside),
-      weights.recurrent_scale};
-  return prim::compute_many(op.program(), inputs,
-      {{DType::f32, joined({layer.x.dim(0)}, state)}, {DType::f32, state}, {DType::f32, state}},
+  const std::vector<Value> inputs{weights.projected + bias,
+                                  weights.recurrent,
+                                  part(layer.in_layout(op.optional_input(5)), state, "initial_h"),
+                                  part(layer.in_layout(op.optional_input(6)), state, "initial_c"),
+                                  with_shape(op.optional_input(4), {state[0]}, "sequence_lens"),
+                                  op.optional_input(7) ? part(op.input(7), {3 * layer.size}, "P") : Value{},
+                                  prim::slice(biases, 0, 2 * layer.width() - inside, inside),
+                                  weights.recurrent_scale};
+  return prim::compute_many(
+      op.program(), inputs, {{DType::f32, joined({layer.x.dim(0)}, state)}, {DType::f32, state}, {DType::f32, state}},
       [recurrence](std::span<const Tensor> in, std::span<Tensor> out) { run_recurrence(recurrence, in, out); });
 }
 

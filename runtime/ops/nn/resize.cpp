@@ -11,7 +11,15 @@
 namespace pdiff::nn {
 namespace {
 
-enum class Mapping { half_pixel, half_pixel_symmetric, pytorch_half_pixel, align_corners, asymmetric, crop, half_pixel_nearest };
+enum class Mapping {
+  half_pixel,
+  half_pixel_symmetric,
+  pytorch_half_pixel,
+  align_corners,
+  asymmetric,
+  crop,
+  half_pixel_nearest
+};
 enum class Nearest { prefer_floor, prefer_ceil, floor, ceil };
 
 struct Method {
@@ -44,7 +52,8 @@ double source_of(const ResizedAxis& axis, Mapping mapping, int64_t output) {
   const double span = (axis.roi_end - axis.roi_start) * (input - 1);
   switch (mapping) {
     case Mapping::half_pixel: return center - 0.5;
-    case Mapping::half_pixel_symmetric: return input / 2 * (1 - static_cast<double>(axis.output) / length) + center - 0.5;
+    case Mapping::half_pixel_symmetric:
+      return input / 2 * (1 - static_cast<double>(axis.output) / length) + center - 0.5;
     case Mapping::pytorch_half_pixel: return axis.output > 1 ? center - 0.5 : 0;
     case Mapping::align_corners: return axis.output > 1 ? x * (input - 1) / (length - 1) : 0;
     case Mapping::asymmetric: return x * axis.original / axis.enlarged;
@@ -74,7 +83,8 @@ Value resize_nearest(const Op& op, Value x, const ResizedAxis& axis, const Metho
     indices.values<int64_t>()[i] = index;
     repeats_evenly = repeats_evenly && index == i / repeats;
   }
-  return repeats_evenly ? repeat_each(x, axis.axis, repeats) : prim::gather(x, prim::constant(op.program(), indices), axis.axis);
+  return repeats_evenly ? repeat_each(x, axis.axis, repeats)
+                        : prim::gather(x, prim::constant(op.program(), indices), axis.axis);
 }
 
 /// The taps of output `i` are those from `starts[i]` up to `starts[i + 1]`.
@@ -92,7 +102,8 @@ Filter filter_of(const ResizedAxis& axis, const Method& method) {
     const double source = std::clamp(source_of(axis, method.mapping, output), -limit, limit);
     double total = 0;
     for (auto i = static_cast<int64_t>(std::ceil(source - reach)); static_cast<double>(i) < source + reach; ++i) {
-      const double weight = filter_weight(method.interpolation, (static_cast<double>(i) - source) * squeeze, method.cubic_slope);
+      const double weight =
+          filter_weight(method.interpolation, (static_cast<double>(i) - source) * squeeze, method.cubic_slope);
       const int64_t index = std::clamp<int64_t>(i, 0, axis.input - 1);
       if (weight == 0 || (method.exclude_outside && index != i)) continue;
       filter.taps.push_back({index, weight});
@@ -131,7 +142,8 @@ Value resize_filtered(Value x, const ResizedAxis& axis, const Method& method) {
     const Filter filter = filter_of(axis, method);
     visit_float(in[0].dtype(), [&]<class T>(T) {
       for_each_channel(in[0].size() / (axis.input * width), axis.output * width, [&](int64_t i) {
-        filter_rows(filter, in[0].values<T>().data() + i * axis.input * width, out[0].values<T>().data() + i * axis.output * width, width);
+        filter_rows(filter, in[0].values<T>().data() + i * axis.input * width,
+                    out[0].values<T>().data() + i * axis.output * width, width);
       });
     });
   });
@@ -144,7 +156,8 @@ Value extrapolated(const Op& op, Value y, const ResizedAxis& axis, float value) 
     const auto source = static_cast<float>(source_of(axis, Mapping::crop, i));
     inside.values<uint8_t>()[i] = source >= 0 && source <= static_cast<float>(axis.input - 1) ? 1 : 0;
   }
-  return op.call("Where", {along_axis(prim::constant(op.program(), inside), axis.axis, y.rank()), y, prim::scalar(y, value)});
+  return op.call("Where",
+                 {along_axis(prim::constant(op.program(), inside), axis.axis, y.rank()), y, prim::scalar(y, value)});
 }
 
 /// One axis at a time, the last first, while the tensor is still small if it grows.
@@ -152,7 +165,8 @@ Value resized(const Op& op, std::vector<ResizedAxis> axes, const Method& method)
   const Value x = op.input(0);
   const bool nearest = method.interpolation == Interpolation::nearest;
   const bool rounds = !nearest && !is_float(x.dtype());
-  std::erase_if(axes, [](const ResizedAxis& a) { return a.enlarged == a.original && a.roi_start == 0 && a.roi_end == 1; });
+  std::erase_if(axes,
+                [](const ResizedAxis& a) { return a.enlarged == a.original && a.roi_start == 0 && a.roi_end == 1; });
   std::ranges::sort(axes, std::greater{}, &ResizedAxis::axis);
   Value y = rounds ? cast(op, x, DType::f64) : x;
   for (const ResizedAxis& axis : axes) {
@@ -168,7 +182,8 @@ Value resized(const Op& op, std::vector<ResizedAxis> axes, const Method& method)
   }
   if (!rounds) return y;
   const auto range = range_of(x.dtype());
-  return range ? prim::narrow(prim::round(prim::widen(y), Rounding::to(*range)), x.dtype()) : cast(op, op.call("Round", {y}), x.dtype());
+  return range ? prim::narrow(prim::round(prim::widen(y), Rounding::to(*range)), x.dtype())
+               : cast(op, op.call("Round", {y}), x.dtype());
 }
 
 std::vector<ResizedAxis> listed_axes(const Op& op, size_t values) {
@@ -195,7 +210,8 @@ std::vector<ResizedAxis> axes_by_scale(const Op& op, const std::vector<double>& 
   for (size_t i = 0; i < axes.size(); ++i) {
     require(scales[i] > 0, "a scale cannot be {}", scales[i]);
     axes[i].enlarged = scales[i];
-    axes[i].output = scales[i] == 1 ? axes[i].input : checked_size(static_cast<float>(scales[i]) * static_cast<float>(axes[i].input));
+    axes[i].output = scales[i] == 1 ? axes[i].input
+                                    : checked_size(static_cast<float>(scales[i]) * static_cast<float>(axes[i].input));
   }
   return axes;
 }
@@ -209,7 +225,8 @@ std::vector<ResizedAxis> axes_by_size(const Op& op, const std::vector<double>& s
   }
   const size_t policy = choice(op.node(), "keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (policy == 0) return axes;
-  const auto [least, most] = std::ranges::minmax(axes, {}, [](const ResizedAxis& a) { return a.enlarged / a.original; });
+  const auto [least, most] =
+      std::ranges::minmax(axes, {}, [](const ResizedAxis& a) { return a.enlarged / a.original; });
   for (ResizedAxis& axis : axes) {
     axis.enlarged = (policy == 1 ? least : most).enlarged;
     axis.original = (policy == 1 ? least : most).original;
@@ -218,14 +235,17 @@ std::vector<ResizedAxis> axes_by_size(const Op& op, const std::vector<double>& s
   return axes;
 }
 
-Interpolation interpolation_of(const Node& node) { return static_cast<Interpolation>(choice(node, "mode", {"nearest", "linear", "cubic"})); }
+Interpolation interpolation_of(const Node& node) {
+  return static_cast<Interpolation>(choice(node, "mode", {"nearest", "linear", "cubic"}));
+}
 
 void upsample(Op& op) {
   const auto* listed = op.node().find<std::vector<float>>("scales");
   const auto scales = listed != nullptr ? std::vector<double>(listed->begin(), listed->end()) : op.read_doubles(1);
   const Method method{interpolation_of(op.node())};
-  require(method.interpolation != Interpolation::nearest || std::ranges::all_of(scales, [](double s) { return s >= 1; }),
-          "shrinking by the nearest value is not defined before opset 11");
+  require(
+      method.interpolation != Interpolation::nearest || std::ranges::all_of(scales, [](double s) { return s >= 1; }),
+      "shrinking by the nearest value is not defined before opset 11");
   op.set_output(resized(op, axes_by_scale(op, scales), method));
 }
 
@@ -235,7 +255,8 @@ void resize(Op& op) {
   const Method method{
       interpolation_of(node),
       static_cast<Mapping>(choice(node, "coordinate_transformation_mode",
-          {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"})),
+                                  {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                                   "asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"})),
       static_cast<Nearest>(choice(node, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
       node.get_float("cubic_coeff_a", -0.75F),
       node.get_int("antialias", 0) != 0,
@@ -243,7 +264,8 @@ void resize(Op& op) {
       node.get_float("extrapolation_value", 0)};
   const auto given = [&](size_t index) { return op.optional_input(index) && op.input(index).size() > 0; };
   require(given(2) != given(3), "it needs either scales or sizes");
-  std::vector<ResizedAxis> axes = given(2) ? axes_by_scale(op, op.read_doubles(2)) : axes_by_size(op, op.read_doubles(3));
+  std::vector<ResizedAxis> axes =
+      given(2) ? axes_by_scale(op, op.read_doubles(2)) : axes_by_size(op, op.read_doubles(3));
   if (method.mapping == Mapping::crop) {
     const std::vector<double> roi = op.read_doubles(1);
     require(roi.size() == 2 * axes.size() && std::ranges::all_of(roi, [](double x) { return std::abs(x) < INT32_MAX; }),

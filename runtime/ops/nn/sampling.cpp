@@ -78,11 +78,15 @@ void sample_points(const Sampler& sampler, const Tensor& x, const Tensor& points
 
 /// [batch, channels, points], from [batch, points, axes] coordinates in pixels.
 Value sampled(const Sampler& sampler, Value x, Value points) {
-  require(is_float(x.dtype()) && extent(x, 2) > 0, "cannot sample {} of shape {}", name_of(x.dtype()), Listed{x.shape()});
-  with_shape(with_type(points, x.dtype(), "the coordinates"), {x.dim(0), points.dim(1), x.rank() - 2}, "the coordinates");
-  return prim::compute({x, points}, {x.dtype(), {x.dim(0), x.dim(1), points.dim(1)}}, [=](std::span<const Tensor> in, std::span<Tensor> out) {
-    visit_float(in[0].dtype(), [&]<class T>(T) { sample_points<T>(sampler, in[0], in[1], out[0]); });
-  });
+  require(is_float(x.dtype()) && extent(x, 2) > 0, "cannot sample {} of shape {}", name_of(x.dtype()),
+          Listed{x.shape()});
+  with_shape(with_type(points, x.dtype(), "the coordinates"), {x.dim(0), points.dim(1), x.rank() - 2},
+             "the coordinates");
+  return prim::compute({x, points}, {x.dtype(), {x.dim(0), x.dim(1), points.dim(1)}},
+                       [=](std::span<const Tensor> in, std::span<Tensor> out) {
+                         visit_float(in[0].dtype(),
+                                     [&]<class T>(T) { sample_points<T>(sampler, in[0], in[1], out[0]); });
+                       });
 }
 
 void grid_sample(Op& op) {
@@ -98,9 +102,12 @@ void grid_sample(Op& op) {
   const int64_t axes = grid.dim(-1);
   require(axes == std::ssize(sizes), "the grid has {} coordinates for {} axes", axes, sizes.size());
   // The grid lists the last axis first, and runs from -1 to 1.
-  const Value points = prim::slice(prim::reshape(grid, {grid.dim(0), extent(grid, 1, grid.rank() - 1), axes}), 2, axes - 1, axes, -1);
-  const Value lengths = plus(op, cast(op, int_vector(op, sizes), x.dtype()), prim::scalar(x, sampler.align_corners ? -1 : 0));
-  const Value doubled = plus(op, op.call("Mul", {plus(op, points, prim::scalar(x, 1)), lengths}), prim::scalar(x, sampler.align_corners ? 0 : -1));
+  const Value points =
+      prim::slice(prim::reshape(grid, {grid.dim(0), extent(grid, 1, grid.rank() - 1), axes}), 2, axes - 1, axes, -1);
+  const Value lengths =
+      plus(op, cast(op, int_vector(op, sizes), x.dtype()), prim::scalar(x, sampler.align_corners ? -1 : 0));
+  const Value doubled = plus(op, op.call("Mul", {plus(op, points, prim::scalar(x, 1)), lengths}),
+                             prim::scalar(x, sampler.align_corners ? 0 : -1));
   const Value y = sampled(sampler, x, op.call("Mul", {doubled, prim::scalar(x, 0.5)}));
   op.set_output(prim::reshape(y, joined(dims(x, 0, 2), dims(grid, 1, grid.rank() - 1))));
 }
@@ -121,7 +128,8 @@ void affine_grid(Op& op) {
   std::vector<Value> columns;
   for (int64_t axis = axes - 1; axis >= 0; --axis) {
     const auto length = static_cast<double>(area[axis]);
-    const Value twice = plus(op, cast(op, positions(op, area[axis]) * 2, theta.dtype()), prim::scalar(theta, align_corners ? 0 : 1));
+    const Value twice =
+        plus(op, cast(op, positions(op, area[axis]) * 2, theta.dtype()), prim::scalar(theta, align_corners ? 0 : 1));
     const Value unit = op.call("Div", {twice, prim::scalar(theta, align_corners ? std::max(length - 1, 1.0) : length)});
     columns.push_back(coordinate_column(plus(op, unit, prim::scalar(theta, -1)), axis, area));
   }
@@ -138,7 +146,8 @@ Value window_points(const Op& op, const Sliding& sliding, const Shape& kernel) {
   for (int64_t i = 0; i < axes; ++i) {
     const kernels::WindowAxis& axis = sliding.window.axes[3 - axes + i];
     const Value taps = positions(op, axis.taps) * static_cast<double>(axis.dilation);
-    const Value starts = positions(op, axis.output) * static_cast<double>(axis.stride) - prim::scalar(taps, static_cast<double>(axis.pad));
+    const Value starts = positions(op, axis.output) * static_cast<double>(axis.stride) -
+                         prim::scalar(taps, static_cast<double>(axis.pad));
     columns.push_back(coordinate_column(taps, i, shape) + coordinate_column(starts, axes + i, shape));
   }
   return prim::concat(columns, 1);
@@ -159,15 +168,19 @@ void deform_conv(Op& op) {
   const int64_t images = element_count(Shape{batch, offset_groups});
   const auto per_tap = [&](Value given, int64_t values, std::string_view what) {
     with_shape(given, joined({batch, element_count(Shape{offset_groups, taps, values})}, sliding.output), what);
-    return prim::reshape(prim::swap_axes(prim::reshape(given, {images, taps, values, outputs}), 2, 3), {images, taps * outputs, values});
+    return prim::reshape(prim::swap_axes(prim::reshape(given, {images, taps, values, outputs}), 2, 3),
+                         {images, taps * outputs, values});
   };
   const Value offsets = per_tap(op.input(2), axes, "the offset");
   const Value points = plus(op, offsets, cast(op, window_points(op, sliding, kernel), x.dtype()));
   Value patches = sampled({}, prim::reshape(x, joined({images, x.dim(1) / offset_groups}, sliding.input)), points);
-  if (op.optional_input(4)) patches = op.call("Mul", {patches, prim::swap_axes(per_tap(op.input(4), 1, "the mask"), 1, 2)});
+  if (op.optional_input(4))
+    patches = op.call("Mul", {patches, prim::swap_axes(per_tap(op.input(4), 1, "the mask"), 1, 2)});
   const int64_t depth = extent(filters, 1);
-  const Value y = matrix_product(op, prim::reshape(filters, {groups, filters.dim(0) / groups, depth}), prim::reshape(patches, {batch, groups, depth, outputs}));
-  op.set_output(plus_channel_bias(op, prim::reshape(y, joined({batch, filters.dim(0)}, sliding.output)), op.optional_input(3)));
+  const Value y = matrix_product(op, prim::reshape(filters, {groups, filters.dim(0) / groups, depth}),
+                                 prim::reshape(patches, {batch, groups, depth, outputs}));
+  op.set_output(
+      plus_channel_bias(op, prim::reshape(y, joined({batch, filters.dim(0)}, sliding.output)), op.optional_input(3)));
 }
 
 const OpFamily kFamily{

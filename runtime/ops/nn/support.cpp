@@ -101,7 +101,8 @@ Value pick(Value x, int64_t axis, int64_t index) {
 }
 
 Value repeat_each(Value x, int64_t axis, int64_t times) {
-  const Value repeated = prim::broadcast(prim::reshape(x, with_sizes(x, axis + 1, axis + 1, {1})), with_sizes(x, axis + 1, axis + 1, {times}));
+  const Value repeated = prim::broadcast(prim::reshape(x, with_sizes(x, axis + 1, axis + 1, {1})),
+                                         with_sizes(x, axis + 1, axis + 1, {times}));
   return prim::reshape(repeated, with_sizes(x, axis, axis + 1, {x.dim(axis) * times}));
 }
 

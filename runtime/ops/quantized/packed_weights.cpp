@@ -164,9 +164,8 @@ void gather_block_quantized(Op& op) {
     zero_point = per_block(op, blocked, codes, block_axis, block_size);
   }
   const Value y = (codes - zero_point) * per_block(op, scale, codes, block_axis, block_size);
-  op.set_output(
-      pick_first ? prim::reshape(y, with_sizes(y, gather_axis, gather_axis + 1, indices.shape()))
-                 : prim::gather(y, indices, gather_axis));
+  op.set_output(pick_first ? prim::reshape(y, with_sizes(y, gather_axis, gather_axis + 1, indices.shape()))
+                           : prim::gather(y, indices, gather_axis));
 }
 
 const OpFamily kFamily{
