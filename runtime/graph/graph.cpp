@@ -38,6 +38,11 @@ const Tensor& Weight::tensor() const {
   return state_->tensor;
 }
 
+Tensor Weight::read_once() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->tensor.defined() ? state_->tensor : state_->load();
+}
+
 const std::string& Node::label() const { return name.empty() && !outputs.empty() ? outputs.front() : name; }
 
 bool Node::has(std::string_view attribute) const {

@@ -25,6 +25,8 @@ class Weight {
 
   const TensorType& type() const;
   const Tensor& tensor() const;
+  /// The same without keeping it, for one pass over more weights than fit in memory.
+  Tensor read_once() const;
   const std::shared_ptr<const Origin>& origin() const;
 
  private:

@@ -11,22 +11,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Both are empty for a model that does not exist.
-fs::path given_folder(const std::string& model) {
-  std::error_code ignored;
-  return fs::canonical(fs::absolute(model, ignored).parent_path(), ignored);
-}
-
+/// Empty for a model that does not exist.
 fs::path real_folder(const std::string& model) {
   std::error_code ignored;
   return fs::canonical(model, ignored).parent_path();
 }
 
-bool lies_in(const fs::path& file, const fs::path& folder) {
-  return !folder.empty() && std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
+}  // namespace
+
+bool lies_in(const std::string& file, const std::string& folder) {
+  return !folder.empty() && file.starts_with(folder.ends_with('/') ? folder : folder + '/');
 }
 
-}  // namespace
+std::string given_folder(const std::string& path) {
+  std::error_code ignored;
+  return fs::canonical(fs::absolute(path, ignored).parent_path(), ignored);
+}
 
 bool has_sidecar_name(const std::string& path) { return path.ends_with(".onnx.data") || path.ends_with(".onnx_data"); }
 

@@ -41,6 +41,12 @@ class Sidecars {
   mutable std::mutex mutex_;
 };
 
+/// Whether the file lies in the folder or below it. Both paths are canonical.
+bool lies_in(const std::string& file, const std::string& folder);
+
+/// The real path of the folder that holds `path` as it is given. Empty if there is none.
+std::string given_folder(const std::string& path);
+
 /// Whether a link to this file is followed wherever it lies.
 bool has_sidecar_name(const std::string& path);
 

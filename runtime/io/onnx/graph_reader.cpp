@@ -69,7 +69,11 @@ class GraphReader {
     for (const auto& tensor : proto.initializer()) add_weight(tensor.name(), tensor);
     for (const auto& tensor : proto.sparse_initializer()) add_weight(tensor.values().name(), tensor);
     graph.inputs = read_values(proto.input(), call);
-    std::erase_if(graph.inputs, [&](const ValueInfo& input) { return graph.initializers.contains(input.name); });
+    std::erase_if(graph.inputs, [&](const ValueInfo& input) {
+      const bool is_initialized = graph.initializers.contains(input.name);
+      if (is_initialized) source_.initialized_inputs.insert(proto_of<onnx::ValueInfoProto>(input.origin));
+      return is_initialized;
+    });
     graph.outputs = read_values(proto.output(), call);
     graph.value_info = read_values(proto.value_info(), call);
     graph.nodes.reserve(proto.node_size());

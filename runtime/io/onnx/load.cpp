@@ -18,7 +18,7 @@ std::string_view why_unreadable(std::string_view bytes) {
   return "this is not an ONNX model";
 }
 
-const onnx::ModelProto& parse(std::string_view bytes, ModelSource& source) {
+onnx::ModelProto& parse(std::string_view bytes, ModelSource& source) {
   require(bytes.size() <= INT32_MAX,
           "the file is above ONNX's limit of 2 GiB; larger models keep weights in a sidecar");
   auto& proto = source.make<onnx::ModelProto>();
@@ -31,20 +31,31 @@ const onnx::ModelProto& parse(std::string_view bytes, ModelSource& source) {
   return proto;
 }
 
+/// The origins of the model and its graph keep only their light fields, so that the writer can copy them whole.
+Model read_and_detach(onnx::ModelProto& proto, ModelSource& source) {
+  Model model = read_model(proto, source);
+  auto& heavy = source.make<onnx::ModelProto>();  // within one arena, a swap moves no element
+  heavy.mutable_functions()->Swap(proto.mutable_functions());
+  heavy.mutable_graph()->mutable_node()->Swap(proto.mutable_graph()->mutable_node());
+  heavy.mutable_graph()->mutable_initializer()->Swap(proto.mutable_graph()->mutable_initializer());
+  heavy.mutable_graph()->mutable_value_info()->Swap(proto.mutable_graph()->mutable_value_info());
+  return model;
+}
+
 }  // namespace
 
 Model load_model(const std::string& path, const std::vector<std::string>& companions) {
   require(!path.empty(), "the name of the model file is empty");
   const auto source = std::make_shared<ModelSource>(path, companions);
   return within(path, [&] {
-    const onnx::ModelProto& proto = parse(map_file(path).view, *source);
-    return read_model(proto, *source);
+    onnx::ModelProto& proto = parse(map_file(path).view, *source);
+    return read_and_detach(proto, *source);
   });
 }
 
 Model parse_model(std::string_view bytes) {
   const auto source = std::make_shared<ModelSource>("", std::vector<std::string>{});
-  return within(source->name, [&] { return read_model(parse(bytes, *source), *source); });
+  return within(source->name, [&] { return read_and_detach(parse(bytes, *source), *source); });
 }
 
 void check_weights(const Model& model) {

@@ -6,6 +6,7 @@
 
 #include <deque>
 #include <memory>
+#include <set>
 #include <string>
 #include <variant>
 
@@ -22,6 +23,8 @@ struct Origin {
 
   const ModelSource* source;
   Message message;
+  /// Tells the weight that was read from the message from others that were given its origin.
+  std::weak_ptr<const TensorType*> owner;
 };
 
 /// Null where there is no origin, or one of another kind.
@@ -36,8 +39,8 @@ struct ModelSource : Storage, std::enable_shared_from_this<ModelSource> {
   ModelSource(const std::string& path, const std::vector<std::string>& companions)
       : name(path.empty() ? "the model" : path), sidecars(path, companions), protection(protect_file(path)) {}
 
-  std::shared_ptr<const Origin> origin_of(Origin::Message message) {
-    return {shared_from_this(), &origins.emplace_back(Origin{this, message})};
+  std::shared_ptr<const Origin> origin_of(Origin::Message message, std::weak_ptr<const TensorType*> owner = {}) {
+    return {shared_from_this(), &origins.emplace_back(Origin{this, message, std::move(owner)})};
   }
 
   /// For messages that are not part of the file's own tree, but must live as long.
@@ -51,6 +54,8 @@ struct ModelSource : Storage, std::enable_shared_from_this<ModelSource> {
   std::shared_ptr<const void> protection;
   google::protobuf::Arena arena;
   std::deque<Origin> origins;
+  std::set<const onnx::ValueInfoProto*> initialized_inputs;
+  std::set<std::string_view> external_names;
 };
 
 /// "ai.onnx" is another name for the empty domain.

@@ -57,6 +57,7 @@ void check_data(const TensorProto& proto, const TensorType& type, ModelSource& s
   if (is_external(proto)) {
     const Extent extent = extent_of(proto);
     if (type.dtype != DType::undefined) check_raw_size(type, extent.length);
+    source.external_names.insert(proto.name());
     return source.sidecars.expect(extent.location, extent.offset + extent.length);
   }
   const int64_t needed = raw_size(type);
@@ -102,10 +103,13 @@ Tensor decode(const onnx::SparseTensorProto& proto, ModelSource& source) {
 
 template <class Proto>
 Weight lazy_weight(TensorType type, const Proto& proto, const std::string& name, ModelSource& source) {
-  const auto load = [&proto, &name, &source] {  // the origin keeps all three alive
+  const auto identity = std::make_shared<const TensorType*>();
+  const auto load = [&proto, &name, &source, identity] {  // the origin keeps the first three alive
     return within(fmt::format("{}: tensor '{}'", source.name, name), [&] { return decode(proto, source); });
   };
-  return {std::move(type), load, source.origin_of(&proto)};
+  Weight weight(std::move(type), load, source.origin_of(&proto, identity));
+  *identity = &weight.type();
+  return weight;
 }
 
 }  // namespace
@@ -140,6 +144,11 @@ Weight read_weight(const onnx::SparseTensorProto& proto, ModelSource& source) {
   TensorType type{type_of(proto.values()).dtype, {proto.dims().begin(), proto.dims().end()}};
   element_count(type.shape);
   return lazy_weight(std::move(type), proto, proto.values().name(), source);
+}
+
+bool is_untouched(const Weight& weight) {
+  const auto identity = weight.origin() ? weight.origin()->owner.lock() : nullptr;
+  return identity && *identity == &weight.type();
 }
 
 NamedTensor parse_tensor_proto(std::string_view bytes) {

@@ -24,4 +24,7 @@ Extent extent_of(const onnx::TensorProto& proto);
 Weight read_weight(const onnx::TensorProto& proto, ModelSource& source);
 Weight read_weight(const onnx::SparseTensorProto& proto, ModelSource& source);
 
+/// Whether its origin's message still holds its values.
+bool is_untouched(const Weight& weight);
+
 }  // namespace pdiff
