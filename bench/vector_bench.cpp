@@ -73,6 +73,9 @@ void add_roundings() {
   add("qdq/u16", {kLarge, kSmall}, [](Operands& o) {
     quantize_dequantize(o.x, o.y, {Rounding::to(kU16), kScale}, &o.losses);
   });
+  add("qdq/u16_uncounted", {kLarge, kSmall}, [](Operands& o) {
+    quantize_dequantize(o.x, o.y, {Rounding::to(kU16), kScale});
+  });
   add("qdq/fp8", {kLarge, kSmall}, [](Operands& o) {
     quantize_dequantize(o.x, o.y, {Rounding::to(kFp8E4M3, true), kScale}, &o.losses);
   });

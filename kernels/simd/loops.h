@@ -4,7 +4,8 @@
 
 #include "kernels/simd/simd.h"
 
-/// For a function whose loops must hold no calls.
+/// For a function whose loops must hold no calls. GCC stops flattening at a PDIFF_INLINE function, so those that take
+/// a large callback are plain `inline`.
 #define PDIFF_KERNEL [[gnu::flatten, gnu::noinline]]
 
 namespace pdiff::kernels::PDIFF_ISA {
@@ -33,7 +34,7 @@ PDIFF_INLINE Floats pad(Floats x, float filler, Part lanes) {
 
 /// Calls `body(index, lanes)` along a row.
 template <class Body>
-PDIFF_INLINE void for_each_vector(int64_t count, Body body) {
+inline void for_each_vector(int64_t count, Body body) {
   const int64_t whole = count & -kLanes;
   for (int64_t i = 0; i < whole; i += kLanes) body(i, Whole{});
   if (whole < count) body(whole, Part{count - whole});
@@ -81,7 +82,7 @@ struct Stripes {
 
 /// Calls `body(stripe, index, lanes)` along a row, where `stripe` indexes `Stripes::vectors`.
 template <class Body>
-PDIFF_INLINE void for_each_stripe(int64_t count, Body body) {
+inline void for_each_stripe(int64_t count, Body body) {
   const int64_t whole = count & -Stripes::kWidth;
   for (int64_t i = 0; i < whole; i += Stripes::kWidth) {
     PDIFF_UNROLL
@@ -96,7 +97,7 @@ PDIFF_INLINE void for_each_stripe(int64_t count, Body body) {
 
 /// Combines `term(index, lanes)` along a row, starting from a value that `combine` ignores.
 template <class Combine, class Term>
-PDIFF_INLINE float fold_row(int64_t count, float identity, Combine combine, Term term) {
+inline float fold_row(int64_t count, float identity, Combine combine, Term term) {
   Stripes results(identity);
   for_each_stripe(count, [&](int stripe, int64_t i, auto lanes) {
     results.vectors[stripe] = combine(results.vectors[stripe], pad(term(i, lanes), identity, lanes));
@@ -105,7 +106,7 @@ PDIFF_INLINE float fold_row(int64_t count, float identity, Combine combine, Term
 }
 
 template <class Term>
-PDIFF_INLINE float sum_row(int64_t count, Term term) {
+inline float sum_row(int64_t count, Term term) {
   return fold_row(count, 0, kAdd, term);
 }
 

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "kernels/scalar_math.h"
+#include "kernels/simd/bundle.h"
 #include "kernels/simd/loops.h"
 
 // Float32 functions built from operations that IEEE 754 fixes. Where a whole vector takes a shorter path, each lane
@@ -30,11 +31,11 @@ inline constexpr float kLn2Rest = static_cast<float>(std::numbers::ln2 - kLn2);
 /// Adding it rounds a float below 2^22 to an integer, which the sum's low bits then hold.
 inline constexpr float kRounder = 0x1.8p23F;
 
-template <int terms>
-PDIFF_INLINE Floats polynomial(Floats x, const float (&coefficients)[terms]) {
-  Floats sum(coefficients[terms - 1]);
+template <class Vector, int terms>
+PDIFF_INLINE Vector polynomial(Vector x, const float (&coefficients)[terms]) {
+  Vector sum(coefficients[terms - 1]);
   PDIFF_UNROLL
-  for (int i = terms - 2; i >= 0; --i) sum = mul_add(sum, x, Floats(coefficients[i]));
+  for (int i = terms - 2; i >= 0; --i) sum = mul_add(sum, x, Vector(coefficients[i]));
   return sum;
 }
 
@@ -48,28 +49,29 @@ PDIFF_INLINE Floats scale_by_power(Floats x, Floats n) {
 enum class Accuracy { fine, coarse };
 
 /// e^x = mantissa 2^exponent
-template <Accuracy accuracy>
+template <Accuracy accuracy, class Vector = Floats>
 struct Exponential {
-  Floats biased;  // holds exponent + 127 in its low bits
-  Floats exponent;
-  Floats mantissa;
+  Vector biased;  // holds exponent + 127 in its low bits
+  Vector exponent;
+  Vector mantissa;
 
-  PDIFF_INLINE explicit Exponential(Floats x)
-      : biased(mul_add(x, Floats(std::numbers::log2e_v<float>), Floats(kRounder + 127))),
-        exponent(biased - Floats(kRounder + 127)) {
-    Floats r = mul_add(exponent, Floats(-kLn2), x);
-    if constexpr (accuracy == Accuracy::fine) r = mul_add(exponent, Floats(-kLn2Rest), r);
-    mantissa = mul_add(accuracy == Accuracy::fine ? polynomial(r, kExp) : polynomial(r, kCoarseExp), r, Floats(1.0F));
+  PDIFF_INLINE explicit Exponential(Vector x)
+      : biased(mul_add(x, Vector(std::numbers::log2e_v<float>), Vector(kRounder + 127))),
+        exponent(biased - Vector(kRounder + 127)),
+        mantissa(1.0F) {
+    Vector r = mul_add(exponent, Vector(-kLn2), x);
+    if constexpr (accuracy == Accuracy::fine) r = mul_add(exponent, Vector(-kLn2Rest), r);
+    mantissa = mul_add(accuracy == Accuracy::fine ? polynomial(r, kExp) : polynomial(r, kCoarseExp), r, mantissa);
   }
 };
 
 /// Within this of zero, e^x is a normal float.
 inline constexpr float kNormalExpLimit = 87;
 
-template <Accuracy accuracy = Accuracy::fine>
-PDIFF_INLINE Floats normal_exp(Floats x) {
-  const Exponential<accuracy> e(x);
-  return e.mantissa * from_bits(bits_of(e.biased) << 23);
+template <Accuracy accuracy = Accuracy::fine, class Vector>
+PDIFF_INLINE Vector normal_exp(Vector x) {
+  const Exponential<accuracy, Vector> e(x);
+  return e.mantissa * each([](Floats biased) { return from_bits(bits_of(biased) << 23); }, e.biased);
 }
 
 template <Accuracy accuracy = Accuracy::fine>

@@ -7,6 +7,11 @@
 // Each has a short path for a vector in range, and gives the same bits on either path.
 namespace pdiff::kernels::PDIFF_ISA {
 
+PDIFF_INLINE Mask and_not(Mask a, Mask b) {
+  return reinterpret<Mask>(
+      IntMask(static_cast<IntMask::register_type>(reinterpret<IntMask>(a).data & ~reinterpret<IntMask>(b).data)));
+}
+
 /// Loss counts by lane.
 class Tally {
  public:
@@ -14,10 +19,10 @@ class Tally {
     count(clipped_, beyond & (magnitude(source) < Floats(kInfinity)));
   }
   PDIFF_INLINE void count_flushed(Floats rounded, Floats source) {
-    count(flushed_, (rounded == Floats(0.0F)) & ~(source == Floats(0.0F)));
+    count(flushed_, and_not(rounded == Floats(0.0F), source == Floats(0.0F)));
   }
   PDIFF_INLINE void add_to(LossCounts* losses) const {
-    if (losses == nullptr || all((clipped_ | flushed_) == Ints(0))) return;
+    if (all((clipped_ | flushed_) == Ints(0))) return;
     losses->clipped += total(clipped_);
     losses->flushed += total(flushed_);
   }
@@ -42,6 +47,12 @@ class Tally {
   Ints flushed_ = Ints(0);
 };
 
+struct NoTally {
+  PDIFF_INLINE void count_clipped(Mask /*beyond*/, Floats /*source*/) {}
+  PDIFF_INLINE void count_flushed(Floats /*rounded*/, Floats /*source*/) {}
+  PDIFF_INLINE void add_to(LossCounts* /*losses*/) const {}
+};
+
 PDIFF_INLINE Floats floats_with_bits(int32_t bits) { return from_bits(Ints(bits)); }
 
 /// What a float format makes of a magnitude beyond its largest.
@@ -60,7 +71,7 @@ class MantissaRounder {
         overflow_(overflow_value(rounding)),
         dropped_(dropped_bits(rounding.format)) {}
 
-  PDIFF_INLINE Floats operator()(Floats x, Floats source, Tally& tally) const {
+  PDIFF_INLINE Floats operator()(Floats x, Floats source, auto& tally) const {
     // Veltkamp's splitting rounds to even. It gives NaN for a huge x and may keep too many bits of a subnormal one.
     const Floats spread = x * splitter_;
     const Floats split = spread - (spread - x);
@@ -95,7 +106,7 @@ class NarrowRounder {
         min_normal_(floats_with_bits(min_normal_bits(rounding.format))),
         shift_(dropped_bits(rounding.format) << kFloatMantissaBits) {}
 
-  PDIFF_INLINE Floats operator()(Floats x, Floats source, Tally& tally) const {
+  PDIFF_INLINE Floats operator()(Floats x, Floats source, auto& tally) const {
     const Floats size = magnitude(x);
     if (all(size <= max_)) [[likely]]
       return with_sign(round_size(size), x, source, tally);
@@ -113,7 +124,7 @@ class NarrowRounder {
     const Floats carrier = from_bits(bits_of(greater_of(size & Floats(kInfinity), min_normal_)) + shift_);
     return (size + carrier) - carrier;
   }
-  PDIFF_INLINE Floats with_sign(Floats rounded, Floats x, Floats source, Tally& tally) const {
+  PDIFF_INLINE Floats with_sign(Floats rounded, Floats x, Floats source, auto& tally) const {
     tally.count_flushed(rounded, source);
     return (rounded | sign_bit(x)) + zero_;
   }
@@ -125,6 +136,39 @@ class NarrowRounder {
   Floats nan_sign_;
   Floats min_normal_;
   Ints shift_;
+};
+
+PDIFF_INLINE bool is_half(const FloatFormat& format) {
+  return format.exponent_bits == kFp16.exponent_bits && format.mantissa_bits == kFp16.mantissa_bits &&
+         format.bias == kFp16.bias && format.specials == kFp16.specials;
+}
+
+/// For fp16, which the CPU converts to and from.
+class HalfRounder {
+ public:
+  PDIFF_INLINE explicit HalfRounder(const Rounding& rounding) : overflow_(overflow_value(rounding)) {}
+
+  PDIFF_INLINE Floats operator()(Floats x, Floats source, auto& tally) const {
+#if defined(PDIFF_ISA_AVX512)
+    const Floats rounded = _mm512_cvtph_ps(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(PDIFF_ISA_AVX2)
+    const Floats rounded = _mm256_cvtph_ps(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(PDIFF_ISA_NEON)
+    const Floats rounded = vcvt_f32_f16(vcvt_f16_f32(x));
+#else
+    NoTally uncounted;
+    const Floats rounded = NarrowRounder(Rounding::to(kFp16))(x, x, uncounted);
+#endif
+    tally.count_flushed(rounded, source);
+    const Mask beyond = magnitude(rounded) == Floats(kInfinity);
+    if (!any(beyond)) [[likely]]
+      return rounded;
+    tally.count_clipped(beyond, source);
+    return select(beyond, overflow_ | sign_bit(x), rounded);
+  }
+
+ private:
+  Floats overflow_;
 };
 
 class IntegerRounder {
@@ -139,13 +183,13 @@ class IntegerRounder {
     return shifted;
   }
 
-  PDIFF_INLINE Floats operator()(Floats x, Floats source, Tally& tally) const {
+  PDIFF_INLINE Floats operator()(Floats x, Floats source, auto& tally) const {
     const Floats rounded = round_even(x);
     const Floats clamped = lesser_of(greater_of(rounded, min_), max_);
     tally.count_flushed(rounded, source);
     if (!all(rounded == clamped)) [[unlikely]] {
       // Zeros pad the end of a row, so they never count, even where the range lacks zero.
-      tally.count_clipped(~((rounded == clamped) | (source == Floats(0.0F))), source);
+      tally.count_clipped(and_not(~(source == Floats(0.0F)), rounded == clamped), source);
     }
     return clamped + Floats(0.0F);
   }
@@ -156,16 +200,27 @@ class IntegerRounder {
 };
 
 struct NoRounder {
-  PDIFF_INLINE Floats operator()(Floats x, Floats /*source*/, Tally& /*tally*/) const { return x; }
+  PDIFF_INLINE Floats operator()(Floats x, Floats /*source*/, auto& /*tally*/) const { return x; }
 };
 
 /// Calls `use` with the rounder that does `rounding`.
 template <class Use>
-PDIFF_INLINE void with_rounder(const Rounding& rounding, Use use) {
+inline void with_rounder(const Rounding& rounding, Use use) {
   if (rounding.kind == Rounding::Kind::none) return use(NoRounder{});
   if (rounding.kind == Rounding::Kind::integer) return use(IntegerRounder(rounding.range));
   if (is_truncated_float(rounding.format)) return use(MantissaRounder(rounding));
+  if (is_half(rounding.format)) return use(HalfRounder(rounding));
   use(NarrowRounder(rounding));
+}
+
+/// Calls `use(rounder, tally)`, and counts only if `losses` is given.
+template <class Use>
+inline void with_rounder(const Rounding& rounding, LossCounts* losses, Use use) {
+  const auto run = [&](auto tally) {
+    with_rounder(rounding, [&](const auto rounder) { use(rounder, tally); });
+    tally.add_to(losses);
+  };
+  losses == nullptr ? run(NoTally{}) : run(Tally{});
 }
 
 }  // namespace pdiff::kernels::PDIFF_ISA

@@ -10,21 +10,19 @@ static_assert(Arch::supported(), "the compiler's flags do not enable this ISA");
 
 PDIFF_KERNEL void round_rows(const Rounding& rounding, const float* x, int64_t x_stride, Matrix y, Extent extent,
                              LossCounts* losses) {
-  with_rounder(rounding, [&](const auto rounder) {
-    Tally tally;
+  with_rounder(rounding, losses, [&](const auto rounder, auto& tally) {
     for (int64_t row = 0; row < extent.rows; ++row, x += x_stride, y.data += y.row_stride) {
       for_each_vector(extent.cols, [&](int64_t i, auto lanes) {
         const Floats value = load(x + i, lanes);
         store(y.data + i, rounder(value, value, tally), lanes);
       });
     }
-    tally.add_to(losses);
   });
 }
 
 /// Up to a vector of integers, widened. The other lanes are 0.
 template <class Integer, class Lanes>
-Ints load_integers(const Integer* from, Lanes lanes) {
+PDIFF_INLINE Ints load_integers(const Integer* from, Lanes lanes) {
 #if defined(PDIFF_ISA_AVX512)
   if constexpr (std::is_same_v<Lanes, Whole> && sizeof(Integer) == 1) return _mm512_cvtepu8_epi32(_mm_loadu_epi8(from));
   if constexpr (std::is_same_v<Lanes, Whole> && sizeof(Integer) == 2)
@@ -48,8 +46,7 @@ PDIFF_KERNEL void quantize_range(const Quantization& quantization, const float* 
   const int64_t stride = channels == 1 ? end : quantization.channel_stride;
   const float* scales = quantization.scales.data();
   const int32_t* zero_points = quantization.zero_points.empty() ? nullptr : quantization.zero_points.data();
-  with_rounder(quantization.rounding, [&](const auto rounder) {
-    Tally tally;
+  with_rounder(quantization.rounding, losses, [&](const auto rounder, auto& tally) {
     const auto round_trip = [&](int64_t i, auto lanes, Floats scale, Ints zero_point) {
       const Floats value = load(x + i, lanes);
       if constexpr (std::is_same_v<decltype(rounder), const IntegerRounder>) {
@@ -74,12 +71,11 @@ PDIFF_KERNEL void quantize_range(const Quantization& quantization, const float* 
         for_each_vector(count, [&](int64_t i, auto lanes) { round_trip(start + i, lanes, scale, zero_point); });
       }
     }
-    tally.add_to(losses);
   });
 }
 
 /// The code of a value that the format holds.
-Ints code_of(Floats value, const FloatFormat& format) {
+PDIFF_INLINE Ints code_of(Floats value, const FloatFormat& format) {
   const Floats size = magnitude(value), min_normal = floats_with_bits(min_normal_bits(format));
   // Adding the least normal value lines a subnormal's bits up with the mantissa.
   const Floats aligned = select(size < min_normal, from_bits(bits_of(size + min_normal) - bits_of(min_normal)),
@@ -95,7 +91,7 @@ template <class Code>
 PDIFF_KERNEL void encode_run(const Rounding& rounding, const float* x, Code* codes, int64_t count) {
   const FloatFormat format = rounding.format;
   with_rounder(rounding, [&](const auto rounder) {
-    Tally unused;
+    NoTally unused;
     for_each_vector(count, [&](int64_t i, auto lanes) {
       const Floats value = load(x + i, lanes);
       int32_t wide[kLanes];
@@ -105,7 +101,7 @@ PDIFF_KERNEL void encode_run(const Rounding& rounding, const float* x, Code* cod
   });
 }
 
-Floats value_of(Ints code, const FloatFormat& format) {
+PDIFF_INLINE Floats value_of(Ints code, const FloatFormat& format) {
   const Ints size_code = code & Ints(sign_code(format) - 1);
   const Ints aligned = size_code << dropped_bits(format);
   const Floats min_normal = floats_with_bits(min_normal_bits(format));
@@ -126,6 +122,11 @@ PDIFF_KERNEL void decode_run(const FloatFormat& shared_format, const Code* codes
                     [&](int64_t i, auto lanes) { store(y + i, decode_codes(load_integers(codes + i, lanes)), lanes); });
   };
   if (is_truncated_float(format)) return run([&](Ints code) { return from_bits(code << dropped_bits(format)); });
+#if defined(PDIFF_ISA_AVX2) || defined(PDIFF_ISA_AVX512)
+  for (; sizeof(Code) == 2 && is_half(format) && count >= 8; count -= 8, codes += 8, y += 8) {
+    _mm256_storeu_ps(y, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(codes))));
+  }
+#endif
   run([&](Ints code) { return value_of(code, format); });
 }
 

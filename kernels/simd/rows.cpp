@@ -21,7 +21,7 @@ PDIFF_KERNEL void reduce_rows(ReduceOp op, const ConstMatrix& x, float* y, Exten
 }
 
 /// A NaN is lost to the extremes but reaches the sum, and through it the whole row.
-PDIFF_INLINE void softmax_row(const float* x, float* y, int64_t count) {
+void softmax_row(const float* x, float* y, int64_t count) {
   Stripes highs(-kInfinity), lows(kInfinity);
   for_each_stripe(count, [&](int stripe, int64_t i, auto lanes) {
     const Floats value = load(x + i, lanes);
@@ -29,17 +29,24 @@ PDIFF_INLINE void softmax_row(const float* x, float* y, int64_t count) {
     lows.vectors[stripe] = lesser_of(lows.vectors[stripe], pad(value, kInfinity, lanes));
   });
   const float high = highs.fold(kGreater);
-  const auto sum_of = [&](auto exponential) {
-    return sum_row(count, [&](int64_t i, auto lanes) {
-      const Floats e = exponential(pad(load(x + i, lanes) - Floats(high), 0, lanes));
-      store(y + i, e, lanes);
-      return e;
-    });
-  };
-  const float sum = high - lows.fold(kLesser) <= math::kNormalExpLimit
-                        ? sum_of([](Floats d) { return math::normal_exp<math::Accuracy::coarse>(d); })
-                        : sum_of([](Floats d) { return math::exp<math::Accuracy::coarse>(d); });
-  const Floats scale(1 / sum);
+  Stripes sums;
+  int64_t done = 0;
+  if (high - lows.fold(kLesser) <= math::kNormalExpLimit) {
+    for (; done + Bundle::kWidth <= count; done += Bundle::kWidth) {
+      const Bundle e = math::normal_exp<math::Accuracy::coarse>(Bundle::load(x + done) - Bundle(high));
+      PDIFF_UNROLL
+      for (int i = 0; i < Bundle::kVectors; ++i) {
+        store(y + done + i * kLanes, e.vectors[i]);
+        sums.vectors[i % Stripes::kVectors] += e.vectors[i];
+      }
+    }
+  }
+  for_each_stripe(count - done, [&](int stripe, int64_t i, auto lanes) {
+    const Floats e = math::exp<math::Accuracy::coarse>(pad(load(x + done + i, lanes) - Floats(high), 0, lanes));
+    store(y + done + i, e, lanes);
+    sums.vectors[stripe] += pad(e, 0, lanes);
+  });
+  const Floats scale(1 / sums.fold(kAdd));
   for_each_stripe(count,
                   [&](int /*stripe*/, int64_t i, auto lanes) { store(y + i, load(y + i, lanes) * scale, lanes); });
 }
@@ -74,7 +81,7 @@ PDIFF_KERNEL void normalize_rows(const NormOptions& options, bool centre, const 
   }
 }
 
-PDIFF_INLINE void rotate_halves(const float* x, float* y, const float* cos, const float* sin, int64_t pairs) {
+void rotate_halves(const float* x, float* y, const float* cos, const float* sin, int64_t pairs) {
   for_each_vector(pairs, [&](int64_t i, auto lanes) {
     const Floats a = load(x + i, lanes), b = load(x + pairs + i, lanes);
     const Floats c = load(cos + i, lanes), s = load(sin + i, lanes);
@@ -83,7 +90,7 @@ PDIFF_INLINE void rotate_halves(const float* x, float* y, const float* cos, cons
   });
 }
 
-PDIFF_INLINE void rotate_neighbours(const float* x, float* y, const float* cos, const float* sin, int64_t pairs) {
+void rotate_neighbours(const float* x, float* y, const float* cos, const float* sin, int64_t pairs) {
   for_each_vector(2 * pairs, [&](int64_t i, auto lanes) {
     const Floats value = load(x + i, lanes);
     const Floats c = load_first(cos + i / 2, lanes.count / 2), s = load_first(sin + i / 2, lanes.count / 2);

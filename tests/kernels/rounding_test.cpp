@@ -83,6 +83,9 @@ Rounded expected_rounding(Ladder& ladder, const Values& x, bool saturate) {
 Rounded rounded(const Values& x, const Rounding& rounding) {
   Rounded result{x};
   round_values(result.values, result.values, rounding, &result.losses);
+  Values uncounted(x.size());
+  round_values(x, uncounted, rounding);
+  EXPECT_TRUE(same_bits(uncounted, result.values));
   return result;
 }
 
@@ -238,6 +241,8 @@ TEST(Quantization, FollowsOnnxPerTensorAndPerChannel) {
         Rounded actual{x};
         quantize_dequantize(actual.values, actual.values, quantization, &actual.losses);
         expect_same(actual, expected);
+        quantize_dequantize(x, actual.values, quantization);
+        EXPECT_TRUE(same_bits(actual.values, expected.values));
       });
     }
   }
