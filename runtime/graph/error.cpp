@@ -9,3 +9,8 @@ void throw_error(fmt::string_view format, fmt::format_args args) { throw Error(f
 std::string to_string(Listed list) { return fmt::format("[{}]", fmt::join(list.values, ", ")); }
 
 }  // namespace pdiff
+
+fmt::format_context::iterator fmt::formatter<pdiff::Listed>::format(pdiff::Listed list,
+                                                                    fmt::format_context& context) const {
+  return fmt::format_to(context.out(), "{}", pdiff::to_string(list));
+}

@@ -37,8 +37,7 @@ std::string to_string(Listed list);
 }  // namespace pdiff
 
 template <>
-struct fmt::formatter<pdiff::Listed> : fmt::formatter<fmt::string_view> {
-  auto format(pdiff::Listed list, fmt::format_context& context) const {
-    return fmt::formatter<fmt::string_view>::format(pdiff::to_string(list), context);
-  }
+struct fmt::formatter<pdiff::Listed> {
+  constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
+  fmt::format_context::iterator format(pdiff::Listed list, fmt::format_context& context) const;
 };
