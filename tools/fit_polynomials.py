@@ -9,7 +9,7 @@ Function = Callable[[float], float]
 
 
 def fit(name: str, target: Function, weight: Function, low: float, high: float, terms: int) -> None:
-    """Minimize the largest weighted error. Each coefficient is rounded to float32 before the higher ones are refitted."""
+    """Minimize the largest weighted error, rounding each coefficient to float32 before refitting the rest."""
     x = (low + high) / 2 + (high - low) / 2 * np.cos((np.arange(2000) + 0.5) * math.pi / 2000)
     weights = np.array([weight(point) for point in x])
     residual = np.array([target(point) for point in x]) * weights

@@ -158,12 +158,27 @@ TEST(Rounding, DISABLED_MatchesTheLadderOnEveryFloat) {
     SCOPED_TRACE(std::string(format.name));
     Ladder ladder(format);
     const bool saturate = format.bits() == 8 && format.specials != Specials::ieee;
-    Values x(1 << 12);
+    // No value or tie lies strictly inside an aligned block, so all but its first float round as its last one does.
+    constexpr int kBlock = 1 << 12;
+    Values x(kBlock), y(kBlock);
     uint32_t bits = 0;
     do {
-      for (float& value : x) value = std::bit_cast<float>(bits++);
-      expect_same(rounded(x, Rounding::to(format, saturate)), expected_rounding(ladder, x, saturate));
-      ASSERT_FALSE(HasFailure()) << "in the block before " << bits;
+      float* next = x.data();
+      for (uint32_t i = 0; i < kBlock; ++i) next[i] = std::bit_cast<float>(bits + i);
+      bits += kBlock;
+      LossCounts losses, first, last;
+      round_values(x, y, Rounding::to(format, saturate), &losses);
+      const float expected = ladder.round(x.back(), saturate, last);
+      const bool rest_match =
+          std::isnan(expected)
+              ? std::all_of(y.begin() + 1, y.end(), [](float value) { return std::isnan(value); })
+              : canonical_bits(y[1]) == canonical_bits(expected) &&
+                    std::equal(reinterpret_cast<const char*>(&y[1]), reinterpret_cast<const char*>(&y.back()),
+                               reinterpret_cast<const char*>(&y[2]));
+      ASSERT_TRUE(rest_match) << bits;
+      ASSERT_EQ(canonical_bits(y[0]), canonical_bits(ladder.round(x[0], saturate, first))) << bits;
+      ASSERT_EQ(losses.clipped, first.clipped + (kBlock - 1) * last.clipped) << bits;
+      ASSERT_EQ(losses.flushed, first.flushed + (kBlock - 1) * last.flushed) << bits;
     } while (bits != 0);
   }
 }
