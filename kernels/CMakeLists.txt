@@ -29,7 +29,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   pdiff_add_isa(avx512 ${avx2_flags} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl
                 "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  pdiff_add_isa(neon)
+  # GCC schedules before it allocates registers on Arm, and then spills the sums of a GEMM tile.
+  pdiff_add_isa(neon $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 else()
   message(FATAL_ERROR "The kernels need x86-64 or 64-bit Arm, not ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
