@@ -97,15 +97,22 @@ bool determines_operands(const Node& node) {
   return kOps.contains(node.op);
 }
 
+/// Whether two weights are the same part of a shared sidecar, which tells without reading them.
+bool same_bytes(const Weight& a, const Weight& b) {
+  return a.type() == b.type() && a.tensor().bytes() == b.tensor().bytes();
+}
+
 class Matcher {
  public:
   Matcher(const Graph& reference, const Graph& candidate) : reference_(reference), candidate_(candidate) {
-    sign_sources();
+    sign_inputs();
+    sign_weights();
     reference_.sign_all();
     members_ = reference_.by_signature();
     candidate_.sign_all();
     for (const auto& entry : candidate_.tensors) proven_.insert(entry.second.signature);
     claimed_ = proven_;
+    trusts_names_ = names_agree_with_structure();
     for (const Node& node : reference.nodes) {
       if (!reference_.passes_on(node)) alike_[anchor_of(node, reference_)].push_back(&node);
     }
@@ -133,18 +140,40 @@ class Matcher {
   }
 
  private:
-  void sign_sources() {
+  void sign_weights() {
+    std::unordered_set<Signature> contents;
+    for (const auto& [name, weight] : reference_.graph.initializers) {
+      const auto twin = candidate_.graph.initializers.find(name);
+      const bool shared = twin != candidate_.graph.initializers.end() && same_bytes(weight, twin->second);
+      contents.insert(reference_.tensors[name].signature = shared ? signature_of(name) : signature_of(weight));
+    }
+    for (const auto& [name, weight] : candidate_.graph.initializers) {
+      const auto twin = reference_.graph.initializers.find(name);
+      const bool named = twin != reference_.graph.initializers.end();
+      Signature signature = named && same_bytes(weight, twin->second) ? reference_[name] : signature_of(weight);
+      // New values under an old name and shape are the old weights, rounded.
+      if (named && !contents.contains(signature) && twin->second.type().shape == weight.type().shape &&
+          is_float(weight.type().dtype)) {
+        signature = reference_[name];
+      }
+      candidate_.tensors[name].signature = signature;
+    }
+  }
+
+  /// Exporters number their tensors, so two exports may use the same names for different things.
+  bool names_agree_with_structure() const {
+    int64_t balance = 0;
+    for (const auto& [name, entry] : candidate_.tensors) {
+      if (entry.producer == nullptr || !entry.varies || !members_.contains(entry.signature)) continue;
+      if (reference_.tensors.contains(name)) balance += reference_[name] == entry.signature ? 1 : -1;
+    }
+    return balance >= 0;
+  }
+
+  void sign_inputs() {
     const std::vector<int> inputs = pair_by_name_or_place(reference_.graph.inputs, candidate_.graph.inputs);
     for (Side* side : {&reference_, &candidate_}) {
-      const Graph& other = side == &reference_ ? candidate_.graph : reference_.graph;
       for (const ValueInfo& input : side->graph.inputs) side->tensors[input.name].signature = signature_of(input.name);
-      for (const auto& [name, weight] : side->graph.initializers) {
-        // Weights of one name and shape are the same weights, even if one side stores them rounded.
-        const auto twin = other.initializers.find(name);
-        const bool named = twin != other.initializers.end() && twin->second.type().shape == weight.type().shape &&
-                           is_float(weight.type().dtype) && element_count(weight.type().shape) > 1;
-        side->tensors[name].signature = named ? signature_of(name) : signature_of(weight);
-      }
     }
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i] < 0) continue;
@@ -172,12 +201,12 @@ class Matcher {
           other->outputs.size() != node.outputs.size() || signature_of(*other) != signature_of(node)) {
         continue;
       }
-      const bool fits = std::equal(node.inputs.begin(), node.inputs.end(), other->inputs.begin(),
-                                   [&](const std::string& own, const std::string& theirs) {
-                                     return candidate_[own] == reference_[theirs] ||
-                                            !claimed_.contains(reference_[theirs]) ||
-                                            !members_.contains(candidate_[own]);
-                                   });
+      const bool fits =
+          std::equal(node.inputs.begin(), node.inputs.end(), other->inputs.begin(),
+                     [&](const std::string& own, const std::string& theirs) {
+                       return candidate_[own] == reference_[theirs] ||
+                              (!claimed_.contains(reference_[theirs]) && !members_.contains(candidate_[own]));
+                     });
       if (!fits) continue;
       if (only != nullptr && reference_[only->outputs[0]] != reference_[other->outputs[0]]) return nullptr;
       only = other;
@@ -192,7 +221,7 @@ class Matcher {
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const std::string& name = node.outputs[i];
       if (name.empty() || members_.contains(candidate_[name])) continue;
-      if (reference_.tensors.contains(name) && reference_.tensors.at(name).producer != nullptr &&
+      if (trusts_names_ && reference_.tensors.contains(name) && reference_.tensors.at(name).producer != nullptr &&
           !proven_.contains(reference_[name])) {
         adopt(name, name);
         continue;
@@ -282,6 +311,7 @@ class Matcher {
   std::unordered_set<Signature> proven_;                                    // the candidate's, by structure alone
   std::unordered_set<Signature> claimed_;                                   // and on any evidence so far
   std::unordered_map<Signature, const std::string*> guesses_;
+  bool trusts_names_ = true;
 };
 
 }  // namespace

@@ -158,6 +158,7 @@ class Planner {
     if (placed_[index] || !multiplies_activations(first)) return;
     const TileGroup* group = group_after(first);
     if (group == nullptr || program_.values[first.outputs[0]].weight) return;
+    if (group->row_length == 0 && program_.buffer_of(first.inputs[1]).fixed) return;  // two small linear layers
     const kernels::Product scores = product_of(program_, first);
     TileChain chain = chain_of(*group, scores.n);
     if (chain.stored.size() != 1) return;
