@@ -66,7 +66,7 @@ Comparison compare(const Model& reference, const Model* candidate, const Compare
     if (policy.emulates()) variants.push_back({candidate, policy});
     note_unpaired_outputs(reference, *candidate, result.warnings);
   }
-  if (!options.policy.precision && policy.emulates()) {
+  if (!options.policy.names_a_precision() && policy.emulates()) {
     result.assumptions.emplace_back(candidate != nullptr
                                         ? "both models are plain float32, so --precision bf16 is assumed"
                                         : "no --precision is given, so bf16 is assumed");
@@ -92,7 +92,7 @@ Comparison compare(const Model& reference, const Model* candidate, const Compare
     result.runs[i].precision = narrow && !variants[i].policy.emulates() ? "as written" : variants[i].policy.name();
   }
   if (!result.gate.min_sqnr_db && !result.gate.min_cosine) {
-    result.gate.min_sqnr_db = default_min_sqnr(std::min({reference_bits, candidate_bits, bits_of(policy.activations)}));
+    result.gate.min_sqnr_db = default_min_sqnr(std::min({reference_bits, candidate_bits, policy.narrowest_bits()}));
   }
   result.passed = result.gate.admits(result.runs.back());
   return result;

@@ -46,12 +46,13 @@ class Rewriter {
 
   /// Returns the name that the tensor has before the rounding.
   std::string add_rounding(const std::string& name) {
-    result_.nodes.push_back({.op = "Round",
-                             .domain = "pdiff",
-                             .opset = 1,
-                             .inputs = {exact_name(name)},
-                             .outputs = {name},
-                             .attributes = {{"to", static_cast<int64_t>(policy_.activations)}}});
+    result_.nodes.push_back(
+        {.op = "Round",
+         .domain = "pdiff",
+         .opset = 1,
+         .inputs = {exact_name(name)},
+         .outputs = {name},
+         .attributes = {{"to", static_cast<int64_t>(policy_.defaults.activation_format().element)}}});
     return result_.nodes.back().inputs[0];
   }
 
@@ -122,6 +123,7 @@ int narrowest_bits(const Graph& graph, const ElementTypes& types) {
 
 Model emulate(const Model& model, const Policy& policy) {
   if (!policy.emulates()) return model;
+  require(!policy.quantizes(), "{} cannot be emulated yet", policy.name());
   const ElementTypes types = infer_element_types(model.graph);
   return {model.path, Rewriter(model.graph, types, policy).rewrite(), model.opsets, model.origin};
 }

@@ -6,58 +6,13 @@
 #include "runtime/precision/selector.h"
 
 namespace pdiff {
-namespace {
-
-bool is_any(const Node& node, std::initializer_list<std::string_view> ops) {
-  return std::any_of(ops.begin(), ops.end(), [&](std::string_view op) { return node.is(op); });
-}
-
-bool is_index_input(const Node& node, size_t input) {
-  const OpDefinition* definition = find_op(node);
-  return definition != nullptr && input < 32 && (definition->index_inputs >> input & 1) != 0;
-}
-
-/// What a node reads for its values, rather than as a shape or an index.
-std::vector<std::string> data_read_by(const Node& node) {
-  std::vector<std::string> names = captured_names(node);
-  for (size_t input = 0; input < node.inputs.size(); ++input) {
-    if (!node.inputs[input].empty() && !is_index_input(node, input)) names.push_back(node.inputs[input]);
-  }
-  return names;
-}
-
-bool only_rearranges(const Node& node) {
-  return is_any(node, {"Identity", "Cast", "CastLike", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze",
-                       "Expand", "Slice", "Split", "Concat"});
-}
-
-bool is_matrix(const Weight& weight) {
-  const Shape& shape = weight.type().shape;
-  return std::count_if(shape.begin(), shape.end(), [](int64_t size) { return size > 1; }) > 1;
-}
-
-}  // namespace
 
 RoundingPlan::RoundingPlan(const Graph& graph, const ElementTypes& types, const Policy& policy)
-    : graph_(graph), types_(types), roles_(graph.nodes.size(), Role::narrow) {
-  const std::vector<Selector> selectors(policy.keep_fp32.begin(), policy.keep_fp32.end());
-  for (const auto& [name, weight] : graph.initializers) stored_[name] = is_matrix(weight);
+    : graph_(graph), types_(types), roles_(graph.nodes.size(), Role::narrow), stored_(graph) {
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
-    const Node& node = graph.nodes[index];
-    for (const std::string& output : node.outputs) producers_.emplace(output, index);
-    if (std::any_of(selectors.begin(), selectors.end(), [&](const Selector& s) { return s.matches(node); })) {
-      roles_[index] = Role::island;
-    }
-    if (!node.is("Constant") && !only_rearranges(node)) continue;
-    const std::vector<std::string> data = data_read_by(node);
-    if (!std::all_of(data.begin(), data.end(), [&](const std::string& name) { return stored_.contains(name); }))
-      continue;
-    const Weight* value = node.is("Constant") ? node.find<Weight>("value") : nullptr;
-    const bool matrix =
-        (value != nullptr && is_matrix(*value)) ||
-        std::any_of(data.begin(), data.end(), [&](const std::string& name) { return stored_.at(name); });
-    for (const std::string& output : node.outputs) stored_[output] = matrix;
+    for (const std::string& output : graph.nodes[index].outputs) producers_.emplace(output, index);
   }
+  for (const size_t index : select_nodes(graph, {.globs = policy.keep_fp32})) roles_[index] = Role::island;
   if (policy.keep_casts) find_after_casts();
   find_indexing();
   find_rounded();
@@ -82,12 +37,11 @@ void RoundingPlan::find_after_casts() {
     bool follows_cast = false;
     bool mixes = false;
     for (const std::string& name : data_read_by(node)) {
-      const auto stored = stored_.find(name);
       const auto type = types_.find(name);
       if (type == types_.end() || !is_float(type->second)) continue;
       const bool kept = role_of_producer(name) == Role::after_cast;
       follows_cast |= kept;
-      mixes |= stored != stored_.end() ? product && stored->second : !kept;
+      mixes |= stored_.contains(name) ? product && stored_.is_matrix(name) : !kept;
     }
     const bool widens = node.is("Cast") && node.get_int("to", 0) == static_cast<int64_t>(DType::f32);
     if (widens || (follows_cast && !mixes)) roles_[index] = Role::after_cast;

@@ -7,6 +7,7 @@
 
 #include "runtime/ops/core/types.h"
 #include "runtime/precision/policy.h"
+#include "runtime/precision/stored_tensors.h"
 
 namespace pdiff {
 
@@ -39,7 +40,7 @@ class RoundingPlan {
   const ElementTypes& types_;
   std::vector<Role> roles_;
   std::unordered_map<std::string_view, size_t> producers_;
-  std::unordered_map<std::string, bool> stored_;  // stored tensors, however rearranged, and whether each is a matrix
+  StoredTensors stored_;
   std::unordered_set<std::string> rounded_;
 };
 

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "runtime/graph/graph.h"
+
+namespace pdiff {
+
+bool is_any(const Node& node, std::initializer_list<std::string_view> ops);
+/// MatMul, Gemm, Conv or ConvTranspose.
+bool is_product(const Node& node);
+/// Whether the node takes this input only as a shape, an axis or an index.
+bool is_index_input(const Node& node, size_t input);
+/// What a node reads for its values.
+std::vector<std::string> data_read_by(const Node& node);
+
+/// A graph's initializers and Constants, however they are rearranged or cast.
+class StoredTensors {
+ public:
+  explicit StoredTensors(const Graph& graph);
+
+  bool contains(const std::string& name) const { return tensors_.contains(name); }
+  /// Whether it comes from a stored tensor with two axes longer than 1.
+  bool is_matrix(const std::string& name) const { return tensors_.at(name).matrix; }
+  /// Whether its shape is known before the run as well, so that it has a `value`.
+  bool is_fixed(const std::string& name) const;
+  /// Computed on demand, and independent of the graph.
+  Weight value(const std::string& name) const;
+  /// The input that holds the weight, if the node is a linear layer.
+  std::optional<size_t> weight_input(const Node& node) const;
+
+ private:
+  struct Entry {
+    bool matrix = false;
+    bool fixed = true;
+    const Node* producer = nullptr;
+  };
+
+  const Graph& graph_;
+  std::unordered_map<std::string, Entry> tensors_;
+};
+
+/// The one output of a graph without inputs, computed whenever it is read, in its declared type.
+Weight computed_weight(Graph graph);
+
+}  // namespace pdiff
