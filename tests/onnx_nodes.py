@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from conftest import ROOT, pdiff, read_tensors
+from onnx.reference import ReferenceEvaluator
 
 CASES = Path(onnx.__file__).parent / "backend/test/data/node"
 MANUAL = ROOT / "docs/operators.md"
@@ -61,6 +62,16 @@ def check_output(actual, expected, tolerance, random):
         np.testing.assert_array_equal(actual, expected)
 
 
+def expected_outputs(model, op, data):
+    stored = read_tensors(data, "output")
+    if op != "DFT":
+        return stored
+    # The stored spectra have float32 noise of 2e-7 where the true value is 0, which is above the tolerance.
+    signal, *others = read_tensors(data, "input")
+    feeds = dict(zip([value.name for value in model.graph.input], [signal.astype(np.float64), *others], strict=True))
+    return [ReferenceEvaluator(model).run(None, feeds)[0].astype(stored[0].dtype)]
+
+
 def run_case(folder):
     model = onnx.load(folder / "model.onnx")
     if not is_numeric(model):
@@ -80,7 +91,7 @@ def run_case(folder):
                 return Result(folder.name, op, "refused" if clear else "wrong", f"{run.returncode}: {run.stderr}")
             actual = dict(np.load(saved))
         try:
-            for output, expected in zip(model.graph.output, read_tensors(data, "output"), strict=True):
+            for output, expected in zip(model.graph.output, expected_outputs(model, op, data), strict=True):
                 check_output(actual[output.name], expected, tolerance, random=bool(ops & RANDOM_OPS))
         except AssertionError as difference:
             return Result(folder.name, op, "wrong", str(difference))

@@ -40,6 +40,10 @@ Value cast_as_declared(const Node& node, Value x, DType to) {
   const bool saturate = bits_of(to) <= 8 && node.get_int("saturate", 1) != 0;
   const auto format = format_of(to);
   if (!format) return cast_to_e8m0(node, x, saturate);
+  if (format->specials == kernels::Specials::none && is_float(x.dtype())) {
+    // The format has no NaN. ONNX's reference and its tests turn one into -0.
+    x = math::where(math::binary(BinaryOp::equal, x, x), x, prim::scalar(x, -0.0));
+  }
   if (x.dtype() == DType::f64) {
     // Passing through float32 would round twice.
     if (saturate) x = math::binary(BinaryOp::min, x, prim::scalar(x, format->max()));
