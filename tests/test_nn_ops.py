@@ -77,8 +77,9 @@ def test_resize(rng, tmp_path):
     elif mapping == "half_pixel":
         attributes |= {"antialias": 1, "exclude_outside": 1}
     x = floats(rng, 2, 3, *ints(rng, 4, 17, 2))
-    # Under align_corners onnxruntime truncates a scaled length that ONNX's own tests keep whole.
-    if mapping == "align_corners" or pick(rng, True, False):
+    # Given scales, onnxruntime departs from ONNX: it truncates align_corners' length, and its float32 misses the
+    # coordinates that half_pixel_symmetric puts exactly on a pixel.
+    if mapping == "align_corners" or (mode, mapping) == ("nearest", "half_pixel_symmetric") or pick(rng, True, False):
         target = [None, np.int64([2, 3, *ints(rng, 2, 30, 2)])]
     else:
         target = [np.float32([1, 1, pick(rng, 0.5, 0.6, 1.5, 2, 3), pick(rng, 0.7, 1.25, 2, 4)])]
@@ -129,7 +130,14 @@ def test_roi_align(rng, tmp_path):
     corners = np.sort(rng.uniform(-4, 30, (5, 2, 2)), axis=1).reshape(5, 4).astype(np.float32)
     inputs = [floats(rng, 2, 3, 12, 13), corners, np.int64(ints(rng, 0, 1, 5))]
     check(
-        tmp_path, "RoiAlign", inputs, output_height=3, output_width=2, spatial_scale=0.5, sampling_ratio=pick(rng, 0, 2)
+        tmp_path,
+        "RoiAlign",
+        inputs,
+        opset=16,
+        output_height=3,
+        output_width=2,
+        spatial_scale=0.5,
+        sampling_ratio=pick(rng, 0, 2),
     )
 
 

@@ -59,10 +59,23 @@ def test_piper(rng, tmp_path):
 
 
 def test_kokoro(rng, tmp_path):
-    model = download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+    """In two halves. Between them it takes the phase of STFT bins that hold only rounding noise."""
+    model = onnx.load(download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
     style = (rng.standard_normal((1, 256)) / 10).astype(np.float32)
     feeds = {"input_ids": np.int64([[0, *rng.integers(43, 69, 14), 0]]), "style": style, "speed": np.float32([1])}
-    assert agreement(model, feeds, tmp_path) > 80
+    (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
+    (angles,) = (node.input[0] for node in model.graph.node if node.name.endswith("l_sin_gen/Sin"))
+    spectrum = stft.output[0]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (angles, spectrum))
+    actual, expected = run_model(model, feeds, tmp_path), onnxruntime_outputs(model, feeds)
+    assert sqnr_db(expected[angles], actual[angles]) > 100
+    # Its source is the sine of thousands of radians.
+    assert sqnr_db(expected[spectrum], actual[spectrum]) > 40
+
+    stft.CopyFrom(
+        onnx.helper.make_node("Constant", [], [spectrum], value=onnx.numpy_helper.from_array(expected[spectrum]))
+    )
+    assert sqnr_db(expected["waveform"], run_model(model, feeds, tmp_path)["waveform"]) > 80
 
 
 def test_smollm2(rng, tmp_path):

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "kernels/depthwise.h"
 #include "runtime/graph/convert.h"
 #include "runtime/ops/nn/support.h"
 #include "runtime/ops/nn/window.h"
@@ -49,11 +50,21 @@ void max_run(const T* from, int64_t stride, T* to, int64_t count) {
   }
 }
 
+/// A convolution with ones, which adds in the same order as `add_run` and has a vectorized kernel.
+void add_windows(const Window& window, const Tensor& x, Tensor& y) {
+  const std::vector<float> ones(window.taps(), 1);
+  kernels::convolve_depthwise({y.size() / window.outputs(), 1, 1, window, x.values<float>().data(), ones.data()},
+                              y.values<float>().data());
+}
+
 Value pooled(ReduceOp reduce, Value x, const Window& window, const Shape& shape) {
   require(is_float(x.dtype()), "cannot pool {}", name_of(x.dtype()));
   return prim::compute({x}, {x.dtype(), shape}, [=](std::span<const Tensor> in, std::span<Tensor> out) {
+    constexpr int64_t kMostConvolvedTaps = 256;  // beyond that, skipping the padding matters more
+    const bool sums = reduce == ReduceOp::sum;
+    if (sums && in[0].dtype() == DType::f32 && window.taps() <= kMostConvolvedTaps)
+      return add_windows(window, in[0], out[0]);
     visit_float(in[0].dtype(), [&]<class T>(T) {
-      const bool sums = reduce == ReduceOp::sum;
       fold_windows<T>(window, in[0], out[0], sums ? 0 : -std::numeric_limits<T>::infinity(),
                       sums ? add_run<T> : max_run<T>);
     });

@@ -19,6 +19,7 @@ struct Sampler {
   Padding padding = Padding::zeros;
   bool align_corners = false;
 
+  /// The pixel that stands in for one outside the image, or itself where zeros do.
   double padded(double x, int64_t size) const {
     const auto last = static_cast<double>(size - 1);
     const double margin = align_corners ? 0 : 0.5;
@@ -30,10 +31,10 @@ struct Sampler {
   /// Extends taps over the earlier axes by one more axis.
   void extend(const std::vector<Tap>& taps, double x, int64_t size, std::vector<Tap>& extended) const {
     constexpr double kFar = 1e15;
-    const bool nearest = interpolation == Interpolation::nearest;
+
     extended.clear();
     if (std::isnan(x)) return extended.push_back({0, x});
-    x = padded(std::clamp(nearest ? std::nearbyint(x) : x, -kFar, kFar), size);
+    x = std::clamp(interpolation == Interpolation::nearest ? std::nearbyint(x) : x, -kFar, kFar);
     for (int64_t step = 1 - radius_of(interpolation); step <= radius_of(interpolation); ++step) {
       const double pixel = std::floor(x) + static_cast<double>(step);
       const double weight = filter_weight(interpolation, pixel - x);

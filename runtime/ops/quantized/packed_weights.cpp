@@ -1,9 +1,6 @@
 // onnxruntime's block-quantized weights, whose codes are packed into bytes from the low bits up.
 
-#include <algorithm>
-#include <array>
-#include <cstring>
-
+#include "kernels/packed_codes.h"
 #include "runtime/ops/nn/product.h"
 #include "runtime/ops/nn/support.h"
 #include "runtime/ops/quantized/codes.h"
@@ -17,41 +14,19 @@ int code_bits(const Node& node) {
   return static_cast<int>(bits);
 }
 
-template <int bits>
-void unpack_codes(const uint8_t* bytes, int64_t first, int64_t count, float* out) {
-  constexpr int kPerByte = 8 / bits;
-  static constexpr auto kCodes = [] {
-    std::array<std::array<float, kPerByte>, 256> codes{};
-    for (int byte = 0; byte < 256; ++byte) {
-      for (int i = 0; i < kPerByte; ++i) codes[byte][i] = static_cast<float>((byte >> (i * bits)) % (1 << bits));
-    }
-    return codes;
-  }();
-  const auto one = [&](int64_t at) { *out++ = kCodes[bytes[at / kPerByte]][at % kPerByte]; };
-  const int64_t end = first + count;
-  for (; first < end && first % kPerByte != 0; ++first) one(first);
-  const uint8_t* byte = bytes + first / kPerByte;
-  for (; first + kPerByte <= end; first += kPerByte, out += kPerByte)
-    std::memcpy(out, &kCodes[*byte++], sizeof kCodes[0]);
-  for (; first < end; ++first) one(first);
-}
-
-/// Codes [first, first + count) as floats.
-void unpack(int bits, const uint8_t* bytes, int64_t first, int64_t count, float* out) {
-  (bits == 2 ? unpack_codes<2> : bits == 4 ? unpack_codes<4> : unpack_codes<8>)(bytes, first, count, out);
-}
-
 /// Unpacks along the last axis, and keeps `count` codes of each row.
 Value unpacked(Value bytes, int bits, int64_t count) {
   const int64_t width = with_type(bytes, DType::u8, "a packed tensor").dim(-1);
   require(width == divide_up(count * bits, 8), "rows of {} bytes do not hold {} codes of {} bits", width, count, bits);
-  return prim::compute({bytes}, {DType::f32, joined(dims(bytes, 0, bytes.rank() - 1), {count})},
-                       [=](std::span<const Tensor> in, std::span<Tensor> out) {
-                         for (int64_t row = 0; row < in[0].size() / width; ++row) {
-                           unpack(bits, in[0].values<uint8_t>().data() + row * width, 0, count,
-                                  out[0].values<float>().data() + row * count);
-                         }
-                       });
+  return prim::compute(
+      {bytes}, {DType::f32, joined(dims(bytes, 0, bytes.rank() - 1), {count})},
+      [=](std::span<const Tensor> in, std::span<Tensor> out) {
+        const float one = 1;
+        const float zero = 0;
+        const kernels::PackedCodes codes{
+            in[0].values<uint8_t>().data(), width, bits, 8 * width, {&one, 0, 0}, {&zero, 0, 0}};
+        kernels::dequantize_packed(codes, {0, 0, in[0].size() / width, count}, out[0].values<float>().data());
+      });
 }
 
 /// Decodes a block of the transposed weight as it is packed, so that it never exists in float32.
@@ -67,23 +42,11 @@ struct PackedMatrix {
   kernels::ConstMatrix operator()(const float* parameters, int64_t /*batch*/, kernels::Block block,
                                   float* scratch) const {
     const auto middle = static_cast<float>(1 << (bits - 1));
-    for (int64_t column = 0; column < block.cols; ++column) {
-      const int64_t first = (block.col + column) * blocks * block_size + block.row;
-      float* values = scratch + column * block.rows;
-      unpack(bits, codes.values<uint8_t>().data(), first, block.rows, values);
-      // A partial block, whole ones, and a partial one again.
-      for (int64_t done = 0; done < block.rows;) {
-        const int64_t width = std::min(block_size - (first + done) % block_size, block.rows - done);
-        const kernels::Extent extent{width == block_size ? (block.rows - done) / width : 1, width};
-        const kernels::Matrix tile{values + done, width};
-        const float* scales = parameters + (first + done) / block_size;
-        const auto zero_points = has_zero_points ? kernels::ConstMatrix{scales + columns * blocks, 1, 0}
-                                                 : kernels::ConstMatrix{&middle, 0, 0};
-        kernels::binary_tile(BinaryOp::sub, tile, zero_points, tile, extent);
-        kernels::binary_tile(BinaryOp::mul, tile, {scales, 1, 0}, tile, extent);
-        done += extent.rows * width;
-      }
-    }
+    const auto zero_points = has_zero_points ? kernels::ConstMatrix{parameters + columns * blocks, blocks}
+                                             : kernels::ConstMatrix{&middle, 0, 0};
+    const kernels::PackedCodes packed{codes.values<uint8_t>().data(), codes.shape()[1], bits, block_size,
+                                      {parameters, blocks},           zero_points};
+    kernels::dequantize_packed(packed, {block.col, block.row, block.cols, block.rows}, scratch);
     return {scratch, 1, block.rows};
   }
 };
