@@ -96,7 +96,7 @@ Value element_rows(Value data, Value indices, int64_t axis) {
 /// Indices whose last axis holds coordinates.
 struct Tuples {
   Tuples(Value data, Value indices, int64_t batch_dims) : shape(indices.shape()) {
-    const Shape sizes = data.shape();
+    const Shape& sizes = data.shape();
     require(batch_dims >= 0 && batch_dims < indices.rank() && batch_dims + shape.back() <= data.rank() &&
                 std::equal(shape.begin(), shape.begin() + batch_dims, sizes.begin()),
             "indices of shape {} do not fit data of shape {} with {} batch axes", Listed{shape}, Listed{sizes},
@@ -113,8 +113,9 @@ struct Tuples {
         out[0].values<int64_t>()[i] = row;
       }
     };
-    rows = prim::compute({indices}, {DType::i64, {element_count(shape)}}, computation);
+    const int64_t count = element_count(shape);
     shape.insert(shape.end(), sizes.begin() + split, sizes.end());
+    rows = prim::compute({indices}, {DType::i64, {count}}, computation);
   }
 
   Shape shape;  // of all that they select
