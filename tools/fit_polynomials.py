@@ -38,7 +38,7 @@ def normal_tail(t: float) -> float:
 
 
 def erf_ratio(square: float) -> float:
-    return math.erf(square**0.5) / square**0.5
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
 
 
 def main() -> None:

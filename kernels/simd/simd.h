@@ -173,3 +173,15 @@ PDIFF_INLINE void transpose_square(Floats (&rows)[kLanes]) {
 }
 
 }  // namespace pdiff::kernels::PDIFF_ISA
+
+// On Arm, xsimd refines estimates of float32 quotients and square roots, which are then not correctly rounded.
+#ifdef __aarch64__
+template <>
+inline xsimd::batch<float, xsimd::neon64>& xsimd::batch<float, xsimd::neon64>::operator/=(const batch& other) noexcept {
+  return *this = vdivq_f32(this->data, other.data);
+}
+
+namespace pdiff::kernels::PDIFF_ISA {
+PDIFF_INLINE Floats sqrt(Floats x) { return vsqrtq_f32(x); }
+}  // namespace pdiff::kernels::PDIFF_ISA
+#endif
