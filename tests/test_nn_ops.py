@@ -1,9 +1,11 @@
 """Neural operators on seeded random attributes, against onnxruntime, NumPy or ONNX's reference."""
 
 import numpy as np
+import onnx
 import pytest
-from conftest import run_model
+from conftest import read_tensors, run_model
 from onnx.reference import ReferenceEvaluator
+from onnx_nodes import CASES
 from single_node import assert_outputs, check, floats, ints, node_model, pick, refusal, run_node, seeds
 
 
@@ -199,6 +201,31 @@ def test_grouped_matmul(rng, tmp_path):
     x, weights, groups, bias = floats(rng, 5, 4), floats(rng, 6, 3, 4), rng.integers(0, 6, (5, 2)), floats(rng, 6, 3)
     actual = run_node(tmp_path, "GroupedMatMul", [x, weights, groups, bias], opset=29, transB=1)
     np.testing.assert_allclose(actual, np.einsum("mk,msnk->msn", x, weights[groups]) + bias[groups], atol=1e-5)
+
+
+def test_dilated_causal_conv_carries_its_state(rng, tmp_path):
+    x, w, past = floats(rng, 2, 3, 5), floats(rng, 3, 1, 2), floats(rng, 2, 3, 2)
+    actual = run_model(*node_model("CausalConvWithState", [x, w, None, past], 2, 29, dilation=2), tmp_path)
+    assert_outputs(actual, {"o0": np.concatenate([past, x[..., :3]], 2) * w[..., 0] + x * w[..., 1], "o1": x[..., 3:]})
+
+
+def test_linear_attention_with_more_value_heads(rng, tmp_path):
+    q, k, v = floats(rng, 2, 5, 2, 4), floats(rng, 2, 5, 2, 4), floats(rng, 2, 5, 6, 3)
+    heads = {"q_num_heads": 2, "kv_num_heads": 2, "v_num_heads": 6}
+    inputs = [x.reshape(2, 5, -1) for x in (q, k, v)]
+    actual = run_model(*node_model("LinearAttention", inputs, 3, 29, update_rule="linear", **heads), tmp_path)
+    states = np.cumsum(k.repeat(3, 2)[..., None] * v[..., None, :], 1)
+    y = np.einsum("bthk,bthkv->bthv", q.repeat(3, 2) / 2, states).reshape(2, 5, -1)
+    assert_outputs(actual, {"o0": y, "o1": states[:, -1], "o2": states})
+
+
+@pytest.mark.parametrize("case", sorted(p.name for p in CASES.glob("test_flexattention*") if "expanded" not in p.name))
+def test_flex_attention(case, tmp_path):
+    """These node tests lie outside the default domain."""
+    model, data = onnx.load(CASES / case / "model.onnx"), CASES / case / "test_data_set_0"
+    feeds = dict(zip([value.name for value in model.graph.input], read_tensors(data, "input"), strict=True))
+    (actual,), (expected,) = run_model(model, feeds, tmp_path).values(), read_tensors(data, "output")
+    np.testing.assert_allclose(actual, expected, rtol=1e-3)
 
 
 def test_attention_window_and_rows_that_see_nothing(rng, tmp_path):

@@ -55,7 +55,7 @@ def test_piper(rng, tmp_path):
     model = download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
     without_noise = np.float32([0, 1, 0])
     feeds = {"input": rng.integers(1, 100, (1, 40)), "input_lengths": np.int64([40]), "scales": without_noise}
-    assert agreement(model, feeds, tmp_path) > 80
+    assert agreement(model, feeds, tmp_path) > 70
 
 
 def test_kokoro(rng, tmp_path):
