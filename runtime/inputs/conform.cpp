@@ -70,7 +70,10 @@ Tensor convert_losslessly(const Tensor& tensor, DType to) {
     const std::vector<double> after = to_doubles(result.view(chunk, start));
     for (size_t i = 0; i < before.size(); ++i) {
       const bool is_kept = both_float ? std::isinf(before[i]) == std::isinf(after[i]) : before[i] == after[i];
-      require(is_kept, "the value {} does not fit {}{}", before[i], name_of(to),
+      // The largest 64-bit integer, at which a float beyond it stops, reads as that very float here.
+      const bool overflows =
+          is_float(tensor.dtype()) && !both_float && before[i] >= (to == DType::u64 ? 0x1p64 : 0x1p63);
+      require(is_kept && !overflows, "the value {} does not fit {}{}", before[i], name_of(to),
               both_float || both_integer ? "" : " exactly");
     }
   }

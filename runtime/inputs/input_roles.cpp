@@ -36,7 +36,7 @@ struct Trace {
   double offset = 0;
   bool is_exact = true;
   bool keeps_shape = true;
-  std::optional<double> ceiling;  // to which the input was clipped
+  std::optional<double> span;  // the input's likely upper end, from how it is first clipped or scaled
 };
 
 bool only_moves_values(Use use) {
@@ -99,9 +99,8 @@ class Tracer {
 
  private:
   void note_angle(const Trace& trace) {
-    // Times run from 0 to 1 where the graph scales them up, and otherwise to 1000. No narrow format holds either value.
-    const double span = trace.ceiling.value_or(trace.gain > 2 ? 1 : 1000);
-    if (!evidence_.angle) evidence_.angle = span * 637 / 1000;
+    // A time that the graph does not scale runs to 1000. No narrow format holds the value, so its rounding shows.
+    if (!evidence_.angle) evidence_.angle = trace.span.value_or(1000) * 637 / 1000;
   }
 
   void note_lookup(const Trace& trace, Use use) {
@@ -154,7 +153,7 @@ class Tracer {
     const Node& node = *use.node;
     trace.keeps_shape &= is_one_of(node, {"Identity", "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"});
     if (only_moves_values(use)) {
-      if (node.op == "Clip" && trace.gain == 1) trace.ceiling = single(flow_.constant(input_at(node, 2)));
+      if (node.op == "Clip" && !trace.span) trace.span = single(flow_.constant(input_at(node, 2)));
     } else if (use.slot < 2 && is_one_of(node, {"Add", "Sub", "Mul", "Div", "MatMul", "Gemm", "Einsum"})) {
       apply_arithmetic(trace, use);
     } else {
@@ -179,6 +178,8 @@ class Tracer {
     }
     trace.is_exact &= node.op == "Mul" && scalar > 0;
     const double factor = node.op == "Div" && largest > 0 ? 1 / largest : largest;
+    if (!trace.span && factor > 2) trace.span = 1;
+    if (!trace.span && scalar >= 10 && node.op == "Div" && use.slot == 0) trace.span = scalar;
     trace.gain *= factor;
     trace.offset *= factor;
   }

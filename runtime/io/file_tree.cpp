@@ -33,7 +33,8 @@ bool has_extension(const fs::path& path, const Extensions& extensions) {
 }
 
 File file_on_disk(const std::string& path, std::string inner_path) {
-  return {std::move(inner_path), path, [path, protection = protect_file(path)] { return map_file(path); }};
+  protect_file(path);
+  return {std::move(inner_path), path, [path] { return map_file(path); }};
 }
 
 std::vector<File> list_folder(const fs::path& folder, const Extensions& extensions) {
@@ -107,7 +108,7 @@ class Spool {
 
 std::vector<File> list_archive(const std::string& path, const Extensions& extensions) {
   const Bytes bytes = map_file(path);
-  const auto protection = protect_file(path);
+  protect_file(path);
   ArchiveReader reader(bytes.view);
   const auto spool = std::make_shared<Spool>();
   std::map<std::string, std::function<Bytes()>> members;  // a later copy replaces an earlier one, as in tar
@@ -123,7 +124,7 @@ std::vector<File> list_archive(const std::string& path, const Extensions& extens
     spool->check_room(member.size);
     const int64_t offset = spool->size();
     reader.read([&](std::string_view piece) { spool->append(piece); });
-    members[name] = [spool, protection, offset, size = spool->size() - offset] { return spool->read(offset, size); };
+    members[name] = [spool, offset, size = spool->size() - offset] { return spool->read(offset, size); };
   }
   std::vector<File> files;
   files.reserve(members.size());

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
 #include <utility>
 
 #include "runtime/graph/error.h"
@@ -60,26 +61,21 @@ class Mapping : public Storage {
   mutable int64_t resident_ = 0;
 };
 
-/// One live object for each file, whichever path leads to it.
-template <class T>
-class PerFile {
- public:
-  template <class Make>
-  std::shared_ptr<const T> get(const struct stat& file, const Make& make) {
-    const std::lock_guard lock(mutex_);
-    std::weak_ptr<const T>& entry = entries_[{file.st_dev, file.st_ino, file.st_size}];
-    std::shared_ptr<const T> object = entry.lock();
-    if (!object) entry = object = make();
-    return object;
-  }
+using FileId = std::tuple<dev_t, ino_t, off_t>;
 
- private:
-  std::mutex mutex_;
-  std::map<std::tuple<dev_t, ino_t, off_t>, std::weak_ptr<const T>> entries_;
-};
+FileId id_of(const struct stat& file) { return {file.st_dev, file.st_ino, file.st_size}; }
 
-PerFile<Mapping> mappings;
-PerFile<bool> protections;
+std::mutex files_mutex;
+std::map<FileId, std::weak_ptr<const Mapping>> mappings;
+std::set<FileId> inputs;
+
+std::shared_ptr<const Mapping> shared_mapping(const std::string& path, const struct stat& file) {
+  const std::lock_guard lock(files_mutex);
+  std::weak_ptr<const Mapping>& entry = mappings[id_of(file)];
+  std::shared_ptr<const Mapping> mapping = entry.lock();
+  if (!mapping) entry = mapping = std::make_shared<const Mapping>(path, file.st_size);
+  return mapping;
+}
 
 }  // namespace
 
@@ -95,18 +91,22 @@ Bytes map_file(const std::string& path) {
   require(!S_ISDIR(file.st_mode), "this is a folder, not a file");
   require(S_ISREG(file.st_mode), "this is not a regular file");
   if (file.st_size == 0) return own_bytes("");
-  const auto mapping = mappings.get(file, [&] { return std::make_shared<const Mapping>(path, file.st_size); });
+  const auto mapping = shared_mapping(path, file);
   require(file.st_size > 1024 || !mapping->view().starts_with("version https://git-lfs"),
           "this is a Git LFS pointer; fetch the real file with `git lfs pull`");
   return {mapping->view(), mapping};
 }
 
-std::shared_ptr<const void> protect_file(const std::string& path) {
+void protect_file(const std::string& path) {
   struct stat file {};
-  if (stat(path.c_str(), &file) != 0) return nullptr;
-  return protections.get(file, [] { return std::make_shared<const bool>(); });
+  const std::lock_guard lock(files_mutex);
+  if (stat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode)) inputs.insert(id_of(file));
 }
 
-bool is_protected(const std::string& path) { return protect_file(path).use_count() > 1; }
+bool is_protected(const std::string& path) {
+  struct stat file {};
+  const std::lock_guard lock(files_mutex);
+  return stat(path.c_str(), &file) == 0 && inputs.contains(id_of(file));
+}
 
 }  // namespace pdiff

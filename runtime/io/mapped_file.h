@@ -20,8 +20,8 @@ Bytes own_bytes(std::string content);
 /// Errors give the cause without the path. A Git LFS pointer is one.
 Bytes map_file(const std::string& path);
 
-/// While the result lives, the file at `path` counts as an input and is never replaced.
-std::shared_ptr<const void> protect_file(const std::string& path);
+/// Marks a file as an input, which this process will never replace, even once it has been read and closed.
+void protect_file(const std::string& path);
 bool is_protected(const std::string& path);
 
 }  // namespace pdiff

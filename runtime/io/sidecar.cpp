@@ -50,7 +50,7 @@ void Sidecars::expect(const std::string& location, int64_t end) {
   file.path = given_folder(model) / relative;
   // Someone who links to a model alone leaves its sidecar beside the real file.
   if (!fs::exists(fs::symlink_status(file.path, ignored))) file.path = real_folder(model) / relative;
-  file.protection = protect_file(file.path);
+  protect_file(file.path);
 }
 
 std::string Sidecars::real_path(const std::string& location) const {

@@ -32,7 +32,6 @@ class Sidecars {
   struct File {
     int64_t needed = 0;
     std::string path;
-    std::shared_ptr<const void> protection;
     mutable std::optional<Bytes> bytes;
   };
 

@@ -281,8 +281,10 @@ std::vector<WeightSlot> write_model(const Model& model, onnx::ModelProto& proto)
   proto.clear_graph();
   GraphWriter writer(model.opsets);
   writer.write_graph(model.graph, *proto.mutable_graph());
+  // Exporters declare less than their opset asks for, and a needless raise would shut out older runtimes.
   const int opset = writer.opsets.contains("") ? writer.opsets.at("") : 0;
-  proto.set_ir_version(std::max({proto.ir_version(), writer.ir_version, ir_version_for(opset)}));
+  const bool is_raised = opset > read_opsets(proto.opset_import())[""];
+  proto.set_ir_version(std::max({proto.ir_version(), writer.ir_version, is_raised ? ir_version_for(opset) : 0}));
   write_opsets(std::move(writer.opsets), proto);
   return std::move(writer.slots);
 }

@@ -46,6 +46,7 @@ Model read_and_detach(onnx::ModelProto& proto, ModelSource& source) {
 
 Model load_model(const std::string& path, const std::vector<std::string>& companions) {
   require(!path.empty(), "the name of the model file is empty");
+  protect_file(path);
   const auto source = std::make_shared<ModelSource>(path, companions);
   return within(path, [&] {
     onnx::ModelProto& proto = parse(map_file(path).view, *source);

@@ -37,7 +37,7 @@ const Proto* proto_of(const std::shared_ptr<const Origin>& origin) {
 /// A parsed file. Each of its origins, and each tensor that lies inside it, keeps it alive.
 struct ModelSource : Storage, std::enable_shared_from_this<ModelSource> {
   ModelSource(const std::string& path, const std::vector<std::string>& companions)
-      : name(path.empty() ? "the model" : path), sidecars(path, companions), protection(protect_file(path)) {}
+      : name(path.empty() ? "the model" : path), sidecars(path, companions) {}
 
   std::shared_ptr<const Origin> origin_of(Origin::Message message, std::weak_ptr<const TensorType*> owner = {}) {
     return {shared_from_this(), &origins.emplace_back(Origin{this, message, std::move(owner)})};
@@ -51,7 +51,6 @@ struct ModelSource : Storage, std::enable_shared_from_this<ModelSource> {
 
   std::string name;
   Sidecars sidecars;
-  std::shared_ptr<const void> protection;
   google::protobuf::Arena arena;
   std::deque<Origin> origins;
   std::set<const onnx::ValueInfoProto*> initialized_inputs;
