@@ -4,6 +4,7 @@ project(pdiff VERSION 0.1.0 LANGUAGES CXX)
 option(PDIFF_BUILD_RUNTIME "Build the runtime and the command, not only the kernels" ON)
 option(PDIFF_BUILD_TESTS "Build the tests" OFF)
 option(PDIFF_BUILD_BENCHMARKS "Build the microbenchmarks" OFF)
+option(PDIFF_BUILD_FUZZERS "Build the libFuzzer targets, which need clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -7,13 +7,19 @@ if(NOT Protobuf_FOUND)
   find_package(Protobuf REQUIRED)
 endif()
 find_package(ONNX REQUIRED)
+set(file_libraries LibArchive::LibArchive protobuf::libprotobuf
+  $<IF:$<TARGET_EXISTS:ONNX::onnx_proto>,ONNX::onnx_proto,onnx_proto>)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(pdiff_runtime_objects STATIC ${sources})
 target_link_libraries(pdiff_runtime_objects PUBLIC pdiff::kernels fmt::fmt)
 target_link_libraries(pdiff_runtime_objects PRIVATE Eigen3::Eigen)
-target_link_libraries(pdiff_runtime_objects PRIVATE LibArchive::LibArchive protobuf::libprotobuf
-  $<IF:$<TARGET_EXISTS:ONNX::onnx_proto>,ONNX::onnx_proto,onnx_proto>)
+target_link_libraries(pdiff_runtime_objects PRIVATE ${file_libraries})
+
+# Here, where the libraries found above are in scope.
+if(PDIFF_BUILD_FUZZERS)
+  add_subdirectory(../tests/fuzz fuzz)
+endif()
 
 # Operators register themselves, so the linker must keep files that nothing refers to.
 add_library(pdiff_runtime INTERFACE)
