@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/drift/diagnosis/diagnose.h"
 #include "runtime/drift/pairing.h"
 #include "runtime/exec/executor.h"
 #include "runtime/graph/error.h"
@@ -79,7 +80,10 @@ Comparison compare(const Model& reference, const Model* candidate, const Compare
   }
 
   const Samples samples = open_samples(models, options.inputs);
-  Measurements measured = run_side_by_side(reference, variants, samples, options.tensors, options.progress);
+  const double usual_db = default_min_sqnr(std::min({reference_bits, candidate_bits, policy.narrowest_bits()}));
+  if (!result.gate.min_sqnr_db && !result.gate.min_cosine) result.gate.min_sqnr_db = usual_db;
+  Measurements measured = run_and_diagnose(reference, variants, samples,
+                                           {options.tensors, result.gate, usual_db, options.details, options.progress});
   result.reference_seconds = measured.reference_seconds;
   result.runs = std::move(measured.runs);
   result.samples = samples.count;
@@ -90,9 +94,6 @@ Comparison compare(const Model& reference, const Model* candidate, const Compare
   for (size_t i = 0; i < variants.size(); ++i) {
     const bool narrow = (variants[i].model == &reference ? reference_bits : candidate_bits) < kPlainBits;
     result.runs[i].precision = narrow && !variants[i].policy.emulates() ? "as written" : variants[i].policy.name();
-  }
-  if (!result.gate.min_sqnr_db && !result.gate.min_cosine) {
-    result.gate.min_sqnr_db = default_min_sqnr(std::min({reference_bits, candidate_bits, policy.narrowest_bits()}));
   }
   result.passed = result.gate.admits(result.runs.back());
   return result;

@@ -19,6 +19,11 @@ bool Gate::admits(const kernels::DriftStatistics& statistics) const {
 }
 
 bool Gate::admits(const RunReport& run) const {
+  return admits_outputs(run) && std::none_of(run.findings.begin(), run.findings.end(),
+                                             [](const Finding& finding) { return finding.destroys_output; });
+}
+
+bool Gate::admits_outputs(const RunReport& run) const {
   return std::all_of(run.outputs.begin(), run.outputs.end(),
                      [&](const TensorDrift& output) { return admits(output.statistics); });
 }

@@ -8,6 +8,8 @@
 
 #include "kernels/format.h"
 #include "kernels/statistics.h"
+#include "runtime/drift/finding.h"
+#include "runtime/drift/profile.h"
 #include "runtime/graph/tensor.h"
 
 namespace pdiff {
@@ -30,21 +32,20 @@ struct TensorDrift {
   kernels::LossCounts losses;
 };
 
-struct Finding {
-  std::string kind;
-  std::string node;
-  std::string message;
-};
-
 /// One run, held against the reference.
 struct RunReport {
   std::string model;
   std::string precision;  // "fp32" for plain float32, "as written" for a file with narrow types or Q/DQ
   double seconds = 0;     // for one sample
   std::vector<TensorDrift> outputs;
-  std::vector<TensorDrift> tensors;  // in the reference's order
-  int64_t unpaired = 0;              // tensors of the reference that found no partner
-  std::vector<Finding> findings;
+  std::vector<TensorDrift> tensors;                // in the reference's order
+  int64_t unpaired = 0;                            // tensors of the reference that found no partner
+  std::map<std::string, double> operator_seconds;  // for one sample
+  std::vector<Finding> findings;                   // the most harmful first
+  std::vector<Finding> notes;                      // hazards that these inputs did not trigger
+  /// In `tensors`, the first from which drift beyond the gate leads to an output that misses it.
+  std::optional<size_t> drift_start;
+  std::vector<TensorDetail> details;
 };
 
 struct Gate {
@@ -52,6 +53,8 @@ struct Gate {
   std::optional<double> min_cosine;
 
   bool admits(const kernels::DriftStatistics& statistics) const;
+  bool admits_outputs(const RunReport& run) const;
+  /// Its outputs, if no finding destroys a part of one.
   bool admits(const RunReport& run) const;
 };
 

@@ -4,33 +4,10 @@
 #include <utility>
 
 #include "runtime/drift/signature.h"
-#include "runtime/graph/convert.h"
 #include "runtime/graph/error.h"
-#include "runtime/precision/emulation.h"
 
 namespace pdiff {
 namespace {
-
-bool same_but_for_ones(Shape a, Shape b) {
-  std::erase(a, 1);
-  std::erase(b, 1);
-  return a == b;
-}
-
-kernels::DriftStatistics measure(const Tensor& reference, const Tensor& candidate) {
-  if (reference.dtype() == DType::f32 && candidate.dtype() == DType::f32) {
-    return kernels::measure_drift(reference.values<float>(), candidate.values<float>());
-  }
-  const Tensor a = convert(reference, DType::f64);
-  const Tensor b = convert(candidate, DType::f64);
-  return kernels::measure_drift(a.values<double>(), b.values<double>());
-}
-
-/// Takes the first elements off a piece.
-Tensor take(Piece& piece, int64_t count) {
-  const Tensor whole = std::exchange(piece.values, piece.values.view({piece.values.size() - count}, count));
-  return whole.view({count});
-}
 
 std::unordered_map<std::string_view, const Node*> producers_of(const Graph& graph) {
   std::unordered_map<std::string_view, const Node*> producers;
@@ -42,20 +19,22 @@ std::unordered_map<std::string_view, const Node*> producers_of(const Graph& grap
 
 }  // namespace
 
-Follower::Follower(const Model& reference, const Executor& leader, const Variant& variant, const Partners& partners,
-                   TensorScope scope)
+Follower::Follower(const Model& reference, const Executor& leader, const diagnosis::Masks& masks,
+                   const Variant& variant, TensorScope scope)
     : reference_(reference),
       leader_(leader),
       variant_(variant),
       scope_(scope),
-      emulated_(emulate(*variant.model, variant.policy)),
-      executor_(emulated_, {.count_losses = true, .watch = [this](const std::string& name) { return watch(name); }}),
+      executor_(*variant.emulated,
+                {.count_losses = true, .watch = [this](const std::string& name) { return watch(name); }}),
       producers_(producers_of(variant.model->graph)),
       output_partners_(pair_by_name_or_place(reference.graph.outputs, variant.model->graph.outputs)) {
   const auto reference_producers = producers_of(reference.graph);
-  for (const auto& [name, partner] : partners) {
+  const Partners none;
+  for (const auto& [name, partner] : scope == TensorScope::outputs ? none : *variant.partners) {
     const auto producer = reference_producers.find(name);
     Pair& pair = pairs_[producer->first] = make_pair(producer->second, name, partner);
+    pair.may_be_masked = masks.feeds_softmax(name);
     pairs_of_partner_[pair.drift.partner].push_back(&pair);
   }
   for (size_t i = 0; i < output_partners_.size(); ++i) {
@@ -117,38 +96,24 @@ void Follower::offer(const Piece& reference_piece) {
 }
 
 void Follower::enqueue(Pair& pair, Side side, Piece piece) {
-  const Side other_side = side == kOwn ? kReference : kOwn;
-  std::vector<Piece>& others = pair.waiting[other_side];
-  while (!others.empty() && piece.values.size() > 0) {
-    Piece& other = others.front();
-    const int64_t count = std::min(piece.values.size(), other.values.size());
-    const Tensor arrived = take(piece, count);
-    const Tensor waited = take(other, count);
-    waiting_bytes_[other_side] -= waited.byte_size();
-    if (same_but_for_ones(piece.shape, other.shape)) {
-      if (pair.drift.statistics.count == 0) pair.drift.shape = side == kReference ? piece.shape : other.shape;
-      pair.drift.statistics.merge(side == kReference ? measure(arrived, waited) : measure(waited, arrived));
-    } else {
-      pair.mismatched = true;
+  pair.queue.push(side, std::move(piece), backlog_, [&](const Piece& reference, const Tensor& own) {
+    if (pair.drift.statistics.count == 0) pair.drift.shape = reference.shape;
+    kernels::DriftStatistics drift = measure(reference.values, own);
+    const bool masked =
+        pair.may_be_masked && (drift.reference.min <= diagnosis::kMaskLevel || drift.reference.infinities > 0);
+    if (masked && own.dtype() == DType::f32 && reference.values.dtype() == DType::f32) {
+      drift = diagnosis::measure_unmasked(reference.values.values<float>(), own.values<float>());
     }
-    if (other.values.size() == 0) others.erase(others.begin());
-  }
-  if (pair.mismatched) return drop(pair, other_side);
-  if (piece.values.size() == 0) return;
-  waiting_bytes_[side] += piece.values.byte_size();
-  pair.waiting[side].push_back(std::move(piece));
-}
-
-void Follower::drop(Pair& pair, Side side) {
-  for (const Piece& piece : pair.waiting[side]) waiting_bytes_[side] -= piece.values.byte_size();
-  pair.waiting[side].clear();
+    pair.drift.statistics.merge(drift);
+  });
 }
 
 void Follower::drop_unmatched() {
   for (auto& [name, pair] : pairs_) {
-    if (!pair.waiting[kOwn].empty() && !leader_.watches(name).value_or(true)) drop(pair, kOwn);
-    if (!pair.waiting[kReference].empty() && !executor_.watches(pair.drift.partner).value_or(true))
-      drop(pair, kReference);
+    if (pair.queue.holds(kOwn) && !leader_.watches(name).value_or(true)) pair.queue.drop(kOwn, backlog_);
+    if (pair.queue.holds(kReference) && !executor_.watches(pair.drift.partner).value_or(true)) {
+      pair.queue.drop(kReference, backlog_);
+    }
   }
 }
 
@@ -159,15 +124,16 @@ void Follower::add_losses(Pair& pair) {
   }
 }
 
-void Follower::finish(const std::vector<Tensor>& reference_outputs, std::vector<std::string>& warnings) {
+void Follower::finish(int64_t sample, const std::vector<Tensor>& reference_outputs,
+                      std::vector<std::string>& warnings) {
   seconds_ += executor_.seconds();
+  for (const auto& [op, time] : executor_.profile()) operator_seconds_[op] += time.seconds;
   for (auto& entry : pairs_) {
-    drop(entry.second, kReference);
-    drop(entry.second, kOwn);
-    entry.second.mismatched = false;
+    entry.second.queue.reset(backlog_);
     add_losses(entry.second);
   }
   const std::vector<Tensor> outputs = executor_.take_outputs();
+  std::vector<OutputPair> compared;
   auto pair = outputs_.begin();
   for (size_t i = 0; i < output_partners_.size(); ++i) {
     if (output_partners_[i] < 0) continue;
@@ -177,7 +143,8 @@ void Follower::finish(const std::vector<Tensor>& reference_outputs, std::vector<
     add_losses(*pair++);
     if (drift.statistics.count == 0) drift.shape = expected.shape();
     if (same_but_for_ones(expected.shape(), actual.shape())) {
-      drift.statistics.merge(measure(expected, actual));
+      compared.push_back({drift.partner, expected, actual, measure(expected, actual)});
+      drift.statistics.merge(compared.back().statistics);
       continue;
     }
     std::string message =
@@ -189,10 +156,12 @@ void Follower::finish(const std::vector<Tensor>& reference_outputs, std::vector<
     const int64_t count = std::max(expected.size(), actual.size());
     drift.statistics.merge({.count = count, .nonfinite_mismatches = std::max<int64_t>(count, 1)});
   }
+  if (variant_.after_sample) variant_.after_sample(sample, executor_, compared);
 }
 
 RunReport Follower::report(const std::vector<const std::string*>& shown, int64_t samples) const {
   RunReport report{.model = variant_.model->path, .seconds = seconds_ / double(samples)};
+  for (const auto& [op, seconds] : operator_seconds_) report.operator_seconds[op] = seconds / double(samples);
   for (const Pair& output : outputs_) report.outputs.push_back(output.drift);
   for (const std::string* name : shown) {
     const auto pair = pairs_.find(*name);

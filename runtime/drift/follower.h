@@ -4,7 +4,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "runtime/drift/pairing.h"
+#include "runtime/drift/diagnosis/masks.h"
+#include "runtime/drift/piece_queue.h"
 #include "runtime/drift/side_by_side.h"
 #include "runtime/exec/executor.h"
 
@@ -13,36 +14,34 @@ namespace pdiff {
 /// One run beside the reference. It holds the pieces of either side until their counterparts arrive.
 class Follower {
  public:
-  Follower(const Model& reference, const Executor& leader, const Variant& variant, const Partners& partners,
+  /// The variant is prepared, and `masks` are the reference's.
+  Follower(const Model& reference, const Executor& leader, const diagnosis::Masks& masks, const Variant& variant,
            TensorScope scope);
 
   void start(const Sample& sample);
   const Executor& executor() const { return executor_; }
   /// Whether more of the reference's bytes wait for this run than the other way round.
-  bool is_behind() const { return waiting_bytes_[kReference] > waiting_bytes_[kOwn]; }
+  bool is_behind() const { return backlog_[kReference] > backlog_[kOwn]; }
   void advance();
   void offer(const Piece& reference_piece);
   /// Drops the pieces whose counterparts, it now turns out, will never come.
   void drop_unmatched();
   /// Once both runs have finished the sample.
-  void finish(const std::vector<Tensor>& reference_outputs, std::vector<std::string>& warnings);
+  void finish(int64_t sample, const std::vector<Tensor>& reference_outputs, std::vector<std::string>& warnings);
 
   /// `shown` is what the reference showed, in its order.
   RunReport report(const std::vector<const std::string*>& shown, int64_t samples) const;
 
  private:
-  enum Side { kReference, kOwn };
-
   struct Pair {
     TensorDrift drift;
     std::vector<std::string> rounded_in;  // where the roundings that lead to the partner count their losses
-    std::vector<Piece> waiting[2];        // at most one side has any
-    bool mismatched = false;              // in shape, in the current sample
+    PieceQueue queue;
+    bool may_be_masked = false;
   };
 
   Watch watch(const std::string& tensor) const;
   void enqueue(Pair& pair, Side side, Piece piece);
-  void drop(Pair& pair, Side side);
   void add_losses(Pair& pair);
   Pair make_pair(const Node* node, const std::string& name, const std::string& partner) const;
 
@@ -50,14 +49,14 @@ class Follower {
   const Executor& leader_;
   const Variant& variant_;
   TensorScope scope_;
-  Model emulated_;
   Executor executor_;
   std::unordered_map<std::string_view, const Node*> producers_;  // in the variant's own graph
   std::unordered_map<std::string_view, Pair> pairs_;             // by the reference's name
   std::unordered_map<std::string_view, std::vector<Pair*>> pairs_of_partner_;
   std::vector<int> output_partners_;
   std::vector<Pair> outputs_;
-  int64_t waiting_bytes_[2] = {0, 0};
+  Backlog backlog_{};
+  std::map<std::string, double> operator_seconds_;
   double seconds_ = 0;
 };
 

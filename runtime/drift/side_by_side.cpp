@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "runtime/drift/follower.h"
+#include "runtime/precision/emulation.h"
 
 namespace pdiff {
 namespace {
@@ -23,17 +24,11 @@ ExecutorOptions leader_options(const Graph& graph, TensorScope scope) {
 class Runs {
  public:
   Runs(const Model& reference, const std::vector<Variant>& variants, TensorScope scope)
-      : graph_(reference.graph), leader_(reference, leader_options(reference.graph, scope)) {
-    std::map<const Model*, Partners> partners;
-    for (const Variant& variant : variants) {
-      if (scope != TensorScope::outputs && !partners.contains(variant.model)) {
-        partners[variant.model] = pair_tensors(reference.graph, variant.model->graph);
-      }
-      followers_.emplace_back(reference, leader_, variant, partners[variant.model], scope);
-    }
+      : graph_(reference.graph), masks_(reference.graph), leader_(reference, leader_options(reference.graph, scope)) {
+    for (const Variant& variant : variants) followers_.emplace_back(reference, leader_, masks_, variant, scope);
   }
 
-  void run(const Sample& sample, const Progress& progress) {
+  void run(int64_t index, const Sample& sample, const Progress& progress) {
     leader_.start(sample.inputs);
     for (Follower& follower : followers_) follower.start(sample);
     while (advance()) {
@@ -43,7 +38,7 @@ class Runs {
     }
     result_.reference_seconds += leader_.seconds();
     const std::vector<Tensor> outputs = leader_.take_outputs();
-    for (Follower& follower : followers_) follower.finish(outputs, result_.warnings);
+    for (Follower& follower : followers_) follower.finish(index, outputs, result_.warnings);
   }
 
   Measurements finish(int64_t samples) {
@@ -79,6 +74,7 @@ class Runs {
   }
 
   const Graph& graph_;
+  diagnosis::Masks masks_;
   Executor leader_;
   std::deque<Follower> followers_;
   std::unordered_set<const std::string*> shown_;
@@ -87,11 +83,23 @@ class Runs {
 
 }  // namespace
 
-Measurements run_side_by_side(const Model& reference, const std::vector<Variant>& variants, const Samples& samples,
+void prepare(const Model& reference, std::vector<Variant>& variants, TensorScope scope) {
+  std::map<const Model*, std::shared_ptr<const Partners>> partners;
+  for (Variant& variant : variants) {
+    if (!variant.emulated) variant.emulated = std::make_shared<Model>(emulate(*variant.model, variant.policy));
+    if (variant.partners || scope == TensorScope::outputs) continue;
+    std::shared_ptr<const Partners>& shared = partners[variant.model];
+    if (!shared) shared = std::make_shared<Partners>(pair_tensors(reference.graph, variant.model->graph));
+    variant.partners = shared;
+  }
+}
+
+Measurements run_side_by_side(const Model& reference, std::vector<Variant> variants, const Samples& samples,
                               TensorScope scope, const Progress& progress) {
+  prepare(reference, variants, scope);
   Runs runs(reference, variants, scope);
   for (int64_t index = 0; index < samples.count; ++index) {
-    runs.run(samples.get(index), [&](double share) {
+    runs.run(index, samples.get(index), [&](double share) {
       if (progress) progress((double(index) + share) / double(samples.count));
     });
   }

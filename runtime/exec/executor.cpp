@@ -66,6 +66,7 @@ class Executor::State {
     finished = false;
     profile.clear();
     losses.clear();
+    rounded_sizes.clear();
     watched_.clear();
     enter(first_stage);
     for (size_t i = 0; i < inputs.size(); ++i) frame_.tensors[stage_->inputs[i]] = std::move(inputs[i]);
@@ -113,6 +114,7 @@ class Executor::State {
   std::vector<Tensor> outputs;
   std::map<std::string, OperatorTime> profile;
   std::map<std::string, kernels::LossCounts, std::less<>> losses;
+  std::map<std::string, int64_t> rounded_sizes;
 
  private:
   void enter(std::shared_ptr<const Stage> stage) {
@@ -170,12 +172,13 @@ class Executor::State {
     for (ValueId value = 0; value < std::ssize(frame_.losses); ++value) {
       const kernels::LossCounts& lost = frame_.losses[value];
       if (lost.clipped == 0 && lost.flushed == 0) continue;
-      if (const Node* node = program.values[value].node) {
-        losses[node->outputs.front()] += lost;
-      } else {  // an input's rounding follows its buffer
-        const auto input = std::upper_bound(stage_->inputs.begin(), stage_->inputs.end(), value) - 1;
-        losses[model.graph.inputs[input - stage_->inputs.begin()].name] += lost;
-      }
+      const Node* node = program.values[value].node;
+      // An input's rounding follows its buffer.
+      const auto inputs =
+          std::upper_bound(stage_->inputs.begin(), stage_->inputs.end(), value) - stage_->inputs.begin();
+      const std::string& name = node != nullptr ? node->outputs.front() : model.graph.inputs[inputs - 1].name;
+      losses[name] += lost;
+      rounded_sizes[name] += program.values[value].size;
     }
   }
 
@@ -238,5 +241,6 @@ double Executor::progress() const { return state_->progress(); }
 double Executor::seconds() const { return state_->seconds; }
 const std::map<std::string, OperatorTime>& Executor::profile() const { return state_->profile; }
 const std::map<std::string, kernels::LossCounts, std::less<>>& Executor::losses() const { return state_->losses; }
+int64_t Executor::rounded_size(const std::string& entry) const { return state_->rounded_sizes.at(entry); }
 
 }  // namespace pdiff

@@ -69,6 +69,8 @@ class Executor {
   const std::map<std::string, OperatorTime>& profile() const;
   /// By the first output of the node that rounded, or by input name. Only roundings that lost something appear.
   const std::map<std::string, kernels::LossCounts, std::less<>>& losses() const;
+  /// How many values went through the roundings of an entry of `losses`.
+  int64_t rounded_size(const std::string& entry) const;
 
  private:
   class State;

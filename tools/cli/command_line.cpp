@@ -8,6 +8,8 @@
 namespace pdiff::cli {
 namespace {
 
+std::string typed_program;
+
 void set_option(const std::string& names, const Command::Setter& set, const std::string& value) {
   try {
     set(value);
@@ -72,6 +74,20 @@ void Command::repeated(const std::string& names, const std::string& placeholder,
   app_.add_option(names, set_all, help)->type_name(placeholder)->group(group_)->take_all();
 }
 
+std::vector<std::vector<std::string>> Command::given(const std::string& group) const {
+  std::vector<std::vector<std::string>> options;
+  for (const CLI::Option* option : app_.get_options()) {
+    if (option->get_group() != group) continue;
+    for (const std::string& value : option->results()) {
+      options.push_back({option->get_name()});
+      if (option->get_items_expected_max() > 0) options.back().push_back(value);
+    }
+  }
+  return options;
+}
+
+const std::string& invoked_as() { return typed_program; }
+
 void Command::action(std::function<int()> run) {
   app_.callback([&chosen = chosen_, run = std::move(run)] {
     if (!chosen) chosen = run;  // a subcommand's callback comes before its parent's
@@ -80,6 +96,7 @@ void Command::action(std::function<int()> run) {
 
 int run_command_line(int argc, char** argv, const std::string& description, const std::string& examples,
                      const std::function<void(Command&)>& declare) {
+  typed_program = argv[0];
   CLI::App app(description, "precision-diff");
   app.footer(examples)->allow_extras()->require_subcommand(0, 1);
   app.set_version_flag("--version", "precision-diff " PDIFF_VERSION);

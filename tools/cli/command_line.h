@@ -32,6 +32,9 @@ class Command {
   /// May be given many times.
   void repeated(const std::string& names, const std::string& placeholder, const Setter& set, const std::string& help);
 
+  /// The options of a group as the user gave them, each as its name and then its value, if it takes one.
+  std::vector<std::vector<std::string>> given(const std::string& group) const;
+
   /// What to do when this command is chosen. It returns the exit status.
   void action(std::function<int()> run);
 
@@ -40,6 +43,9 @@ class Command {
   std::function<int()>& chosen_;
   std::string group_ = "Options";
 };
+
+/// The program's name or path, as it was typed.
+const std::string& invoked_as();
 
 /// Parses the arguments against what `declare` sets up, and runs the chosen action.
 int run_command_line(int argc, char** argv, const std::string& description, const std::string& examples,

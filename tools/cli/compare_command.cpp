@@ -4,6 +4,7 @@
 #include "tools/cli/console.h"
 #include "tools/cli/options.h"
 #include "tools/report/json.h"
+#include "tools/report/remedy.h"
 #include "tools/report/terminal.h"
 
 namespace pdiff::cli {
@@ -26,11 +27,24 @@ Comparison compare_with_progress(const Arguments& arguments) {
   return compare(models[0], models.size() > 1 ? &models[1] : nullptr, options);
 }
 
-int run(const Arguments& arguments) {
+Invocation invocation_of(const Command& command, const Arguments& arguments) {
+  Invocation invocation{
+      .reference = arguments.reference, .precision = command.given("Precision"), .rest = command.given("Inputs")};
+  for (const auto& option : command.given("Report")) {
+    if (option[0].starts_with("--min-")) invocation.rest.push_back(option);
+  }
+  return invocation;
+}
+
+int run(const Command& command, const Arguments& arguments) {
   require(!arguments.reference.empty(), "name a model to compare; see --help");
   const Comparison comparison = compare_with_progress(arguments);
-  if (arguments.json != "-") print(to_text(comparison, standard_output_style()));
-  if (!arguments.json.empty()) write_report(arguments.json, to_json(comparison));
+  // Files travel to other machines, so only the terminal shows the program's path.
+  const Invocation portable = invocation_of(command, arguments);
+  Invocation local = portable;
+  local.program = invoked_as();
+  if (arguments.json != "-") print(to_text(comparison, local, standard_output_style()));
+  if (!arguments.json.empty()) write_report(arguments.json, to_json(comparison, portable));
   return comparison.passed ? kWithinGate : kBeyondGate;
 }
 
@@ -55,7 +69,7 @@ void add_compare(Command& root) {
       "The least cosine that each output needs");
   root.option("--json", "FILE", arguments->json, "Write the whole report; - is standard output");
   add_machine_options(root);
-  root.action([arguments] { return run(*arguments); });
+  root.action([root, arguments] { return run(root, *arguments); });
 }
 
 }  // namespace pdiff::cli

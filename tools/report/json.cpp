@@ -10,6 +10,7 @@
 #include "runtime/drift/comparison.h"
 #include "runtime/drift/inspection.h"
 #include "runtime/drift/single_run.h"
+#include "tools/report/remedy.h"
 
 namespace pdiff {
 namespace {
@@ -64,16 +65,37 @@ Json tensor_json(const TensorDrift& tensor) {
           {"flushed", tensor.losses.flushed}};
 }
 
-Json finding_json(const Finding& finding) {
-  return {{"kind", finding.kind}, {"node", finding.node}, {"message", finding.message}};
+Json optional_text(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json finding_json(const Finding& finding, const Remedy& remedy) {
+  const std::string evidence = evidence_of(finding);
+  return {{"kind", name_of(finding.kind)},
+          {"node", finding.node},
+          {"op", finding.op},
+          {"scope", finding.scope},
+          {"tensor", finding.tensor},
+          {"message", remedy.command.empty() ? evidence : evidence + "; run `" + remedy.command + "`"},
+          {"evidence", evidence},
+          {"sample", finding.sample},
+          {"sample_name", finding.sample_name},
+          {"also_at", finding.also_at},
+          {"overridden_cast", optional_text(finding.overridden_cast)},
+          {"destroys_output", finding.destroys_output},
+          {"keep_fp32", finding.cure.keep_fp32},
+          {"command", optional_text(remedy.command)},
+          {"check_command", optional_text(remedy.check)}};
 }
 
-Json run_json(const RunReport& run) {
+Json run_json(const RunReport& run, const Invocation& invocation) {
+  const auto convert = [&](const Finding& finding) {
+    return finding_json(finding, remedy_for(finding, run, invocation));
+  };
   return {{"model", run.model},
           {"precision", run.precision},
           {"seconds", run.seconds},
           {"outputs", array_of(run.outputs, tensor_json)},
-          {"findings", array_of(run.findings, finding_json)},
+          {"findings", array_of(run.findings, convert)},
+          {"notes", array_of(run.notes, convert)},
           {"unpaired", run.unpaired},
           {"tensors", array_of(run.tensors, tensor_json)}};
 }
@@ -89,7 +111,7 @@ Json value_json(const ValueInfo& value) {
 
 }  // namespace
 
-std::string to_json(const Comparison& comparison) {
+std::string to_json(const Comparison& comparison, const Invocation& invocation) {
   return finish({{"verdict", comparison.passed ? "pass" : "fail"},
                  {"gate",
                   {{"min_sqnr_db", optional_number(comparison.gate.min_sqnr_db)},
@@ -100,7 +122,7 @@ std::string to_json(const Comparison& comparison) {
                  {"machine", machine()},
                  {"assumptions", comparison.assumptions},
                  {"warnings", comparison.warnings},
-                 {"runs", array_of(comparison.runs, run_json)}});
+                 {"runs", array_of(comparison.runs, [&](const RunReport& run) { return run_json(run, invocation); })}});
 }
 
 std::string to_json(const Benchmark& benchmark) {

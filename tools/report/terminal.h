@@ -9,10 +9,11 @@ namespace pdiff {
 struct Benchmark;
 struct Comparison;
 struct Inspection;
+struct Invocation;
 struct RunResult;
 
-/// One screen: the verdict, each run's drift and time, where the drift starts, the worst layers, what was assumed.
-std::string to_text(const Comparison& comparison, TextStyle style);
+/// One screen: the verdict, each run's drift and time, the findings, the worst layers, what was assumed.
+std::string to_text(const Comparison& comparison, const Invocation& invocation, TextStyle style);
 std::string to_text(const RunResult& result, TextStyle style);
 std::string to_text(const Benchmark& benchmark, TextStyle style);
 std::string to_text(const Inspection& inspection, TextStyle style);

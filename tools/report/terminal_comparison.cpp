@@ -5,6 +5,8 @@
 #include <map>
 
 #include "runtime/drift/comparison.h"
+#include "tools/report/remedy.h"
+#include "tools/report/summary.h"
 #include "tools/report/terminal.h"
 
 namespace pdiff {
@@ -13,17 +15,6 @@ namespace {
 using Rows = std::vector<std::vector<Cell>>;
 
 double sqnr_of(const TensorDrift& tensor) { return tensor.statistics.sqnr_db(); }
-
-std::string title_of(const RunReport& run) {
-  return run.model + (run.precision == "as written" ? " " : " in ") + run.precision;
-}
-
-/// One that the gate refuses, if any, and among those the furthest off.
-const TensorDrift& worst_output(const RunReport& run, const Gate& gate) {
-  return *std::min_element(run.outputs.begin(), run.outputs.end(), [&](const TensorDrift& a, const TensorDrift& b) {
-    return std::pair(gate.admits(a.statistics), sqnr_of(a)) < std::pair(gate.admits(b.statistics), sqnr_of(b));
-  });
-}
 
 Cell sqnr_cell(const TensorDrift& tensor, const Gate& gate) {
   return {format_decibels(sqnr_of(tensor)), gate.admits(tensor.statistics) ? Tone::good : Tone::bad};
@@ -43,21 +34,6 @@ std::string casualties(const TensorDrift& tensor) {
   return text;
 }
 
-void add_verdict(Page& page, const Comparison& comparison) {
-  const Gate& gate = comparison.gate;
-  const RunReport& run = comparison.runs.back();
-  const TensorDrift& output = worst_output(run, gate);
-  std::string bounds = gate.min_sqnr_db ? fmt::format("{:g} dB", *gate.min_sqnr_db) : "";
-  if (gate.min_cosine) bounds += fmt::format("{}cosine {:g}", bounds.empty() ? "" : " and ", *gate.min_cosine);
-  const std::string state =
-      output.statistics.nonfinite_mismatches > 0
-          ? fmt::format("has {} values that are missing, NaN or infinite on one side only",
-                        output.statistics.nonfinite_mismatches)
-          : (output.statistics.error_energy == 0 ? "is " : "is at ") + format_decibels(sqnr_of(output));
-  page.paragraph(comparison.passed ? Cell{"PASS  ", Tone::good} : Cell{"FAIL  ", Tone::bad},
-                 fmt::format("{}: '{}' {}; the gate is {}", title_of(run), output.name, state, bounds));
-}
-
 void add_runs(Page& page, const Comparison& comparison) {
   const bool several = comparison.runs.back().outputs.size() > 1;
   Rows rows{{{"run"}, {several ? "worst output" : "output"}, {"SQNR"}, {"cosine"}, {"max error"}, {"time"}},
@@ -75,7 +51,8 @@ void add_runs(Page& page, const Comparison& comparison) {
   page.table("<<>>>>", std::move(rows));
 }
 
-std::string without_digits(std::string name) {
+std::string family_of(const TensorDrift& tensor) {
+  std::string name = layer_name(tensor.node, tensor.op, tensor.scope);
   std::erase_if(name, [](unsigned char c) { return std::isdigit(c) != 0; });
   return name;
 }
@@ -86,51 +63,79 @@ void add_worst_layers(Page& page, const RunReport& run, const Gate& gate, size_t
   std::map<std::string, int> alike;
   for (const TensorDrift& tensor : run.tensors) ranked.push_back(&tensor);
   std::stable_sort(ranked.begin(), ranked.end(), [](auto* a, auto* b) { return sqnr_of(*a) < sqnr_of(*b); });
-  std::erase_if(ranked, [&](const TensorDrift* tensor) { return alike[without_digits(tensor->node)]++ > 0; });
+  std::erase_if(ranked, [&](const TensorDrift* tensor) { return alike[family_of(*tensor)]++ > 0; });
   Rows rows;
   for (const TensorDrift* tensor : ranked) {
     if (rows.size() == most || tensor->statistics.error_energy + double(tensor->statistics.nonfinite_mismatches) == 0)
       break;
-    const int others = alike[without_digits(tensor->node)] - 1;
+    const int others = alike[family_of(*tensor)] - 1;
     rows.push_back({{rows.empty() ? "worst layers" : ""},
                     sqnr_cell(*tensor, gate),
                     {tensor->op},
-                    {tensor->node},
+                    {layer_name(tensor->node, tensor->op, tensor->scope)},
                     {others > 0 ? fmt::format("worst of {}", others + 1) : "", Tone::faint},
                     {casualties(*tensor), Tone::warning}});
   }
   page.table("<><<<<", std::move(rows));
 }
 
-void add_layers(Page& page, const RunReport& run, const Gate& gate, size_t most) {
+void add_finding(Page& page, const Finding& finding, const Remedy& remedy, bool name_sample) {
+  page.paragraph({fmt::format("  {}  ", name_of(finding.kind)), Tone::bad}, place_of(finding, name_sample),
+                 Tone::heading);
+  page.paragraph({"      "}, evidence_of(finding));
+  // Not wrapped, so that they can be pasted.
+  if (!remedy.command.empty()) page.line({{"      run   ", Tone::faint}, {remedy.command}});
+  if (!remedy.check.empty()) page.line({{"      then  ", Tone::faint}, {remedy.check}});
+}
+
+/// `room` is roughly the lines that it may take.
+void add_details(Page& page, const Comparison& comparison, const RunReport& run, const Invocation& invocation,
+                 size_t room) {
+  constexpr size_t kLinesOfFinding = 5;
+  constexpr size_t kFewestLayers = 2;
+  constexpr size_t kMostLayers = 6;
   page.line();
-  page.line(
-      {{title_of(run), Tone::heading},
-       {fmt::format("  {} tensors compared, {} without a partner", run.tensors.size(), run.unpaired), Tone::faint}});
-  const auto first = std::find_if(run.tensors.begin(), run.tensors.end(),
-                                  [&](const TensorDrift& tensor) { return !gate.admits(tensor.statistics); });
-  page.paragraph({"  drift starts  "}, first == run.tensors.end()
-                                           ? "nowhere: every tensor is within the gate"
-                                           : fmt::format("at {} ({}), the first tensor beyond the gate: {}",
-                                                         first->node, first->op, format_decibels(sqnr_of(*first))));
-  add_worst_layers(page, run, gate, most);
+  const std::string counts =
+      fmt::format("  {} tensors compared, {} without a partner", run.tensors.size(), run.unpaired);
+  page.line({{title_of(run), Tone::heading}, {run.tensors.empty() ? "" : counts, Tone::faint}});
+  const size_t shown = std::min(run.findings.size(), std::max<size_t>(1, room / kLinesOfFinding));
+  for (size_t i = 0; i < shown; ++i) {
+    add_finding(page, run.findings[i], remedy_for(run.findings[i], run, invocation), comparison.samples > 1);
+  }
+  if (shown < run.findings.size()) {
+    page.line({{fmt::format("  and {} more; see --json or --html", run.findings.size() - shown), Tone::faint}});
+  }
+  if (run.tensors.empty()) return;
+  page.paragraph({"  drift starts  "}, drift_start_of(run, comparison.gate));
+  add_worst_layers(page, run, comparison.gate,
+                   std::clamp(room - std::min(room, shown * kLinesOfFinding), kFewestLayers, kMostLayers));
 }
 
 }  // namespace
 
-std::string to_text(const Comparison& comparison, TextStyle style) {
+std::string to_text(const Comparison& comparison, const Invocation& invocation, TextStyle style) {
+  constexpr size_t kLinesForDetails = 16;
+  constexpr size_t kMostNotes = 2;
+  const RunReport& candidate = comparison.runs.back();
   Page page(style);
-  add_verdict(page, comparison);
+  page.paragraph(comparison.passed ? Cell{"PASS  ", Tone::good} : Cell{"FAIL  ", Tone::bad}, verdict_of(comparison));
   page.line();
   add_runs(page, comparison);
-  // An earlier run earns its lines only by failing.
+  // An earlier run earns its lines only by trouble.
   std::vector<const RunReport*> detailed;
   for (const RunReport& run : comparison.runs) {
-    if (!run.tensors.empty() && (&run == &comparison.runs.back() || !comparison.gate.admits(run)))
+    if (!run.findings.empty() || (!run.tensors.empty() && (&run == &candidate || !comparison.gate.admits(run)))) {
       detailed.push_back(&run);
+    }
   }
-  for (const RunReport* run : detailed) add_layers(page, *run, comparison.gate, detailed.size() > 1 ? 3 : 6);
+  for (const RunReport* run : detailed)
+    add_details(page, comparison, *run, invocation, kLinesForDetails / detailed.size());
   page.line();
+  for (size_t i = 0; i < std::min(kMostNotes, candidate.notes.size()); ++i) {
+    const Finding& note = candidate.notes[i];
+    page.paragraph({"Note: ", Tone::warning},
+                   fmt::format("{} {}: {}", name_of(note.kind), place_of(note, false), note.evidence));
+  }
   for (const std::string& warning : comparison.warnings) page.paragraph({"Warning: ", Tone::warning}, warning);
   std::string assumed;
   for (const std::string& assumption : comparison.assumptions) assumed += assumption + "; ";

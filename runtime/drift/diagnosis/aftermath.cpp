@@ -1,0 +1,72 @@
+#include "runtime/drift/diagnosis/aftermath.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace pdiff::diagnosis {
+namespace {
+
+constexpr size_t kMostSteps = 12;  // a decomposed norm or activation, and a little more
+
+bool is_spoiled(const Observation& observation) {
+  const kernels::DriftStatistics& drift = observation.drift;
+  if (!observation.paired || !observation.seen() || drift.nonfinite_mismatches > 0) return true;
+  // Rounding alone errs by a small share of the largest value, which may be far above the usual one.
+  const double usual = std::sqrt(drift.reference_energy / double(drift.count));
+  return drift.max_abs_error > std::max(usual / 4, peak_of(drift.reference) / 16);
+}
+
+}  // namespace
+
+Aftermath::Aftermath(Examination& examination, int64_t sample, std::string_view tensor) : graph_(examination.graph()) {
+  steps_.push_back({&examination.observe(sample, graph_.after_rounding(tensor))});
+  for (size_t index = 0; index < steps_.size(); ++index) {
+    const std::string_view source = graph_.before_rounding(steps_[index].observation->tensor);
+    steps_[index].is_open = graph_.flow().is_output(source) || graph_.flow().is_output(graph_.after_rounding(source));
+    for (const Dataflow::Use& use : graph_.readers(source)) {
+      const std::string_view result = graph_.after_rounding(use.node->outputs.front());
+      const auto known = std::find_if(steps_.begin(), steps_.end(),
+                                      [&](const Step& step) { return step.observation->tensor == result; });
+      const size_t next = known - steps_.begin();
+      if (known == steps_.end() && (steps_.size() == kMostSteps || !graph_.is_float(result))) {
+        steps_[index].is_open |= graph_.is_float(result);
+        continue;
+      }
+      if (known == steps_.end()) steps_.push_back({&examination.observe(sample, result)});
+      steps_[index].next.push_back(next);
+    }
+  }
+}
+
+const Observation* Aftermath::find(std::string_view tensor) const {
+  for (const Step& step : steps_) {
+    if (graph_.before_rounding(step.observation->tensor) == graph_.before_rounding(tensor)) return step.observation;
+  }
+  return nullptr;
+}
+
+bool Aftermath::lasts() const {
+  // A tensor may look sound while its small values are wrong, as 1 / rms does, so it takes two in a row to end a path.
+  const auto ends_here = [&](const Step& step) {
+    return !is_spoiled(*step.observation) && std::none_of(step.next.begin(), step.next.end(), [&](size_t next) {
+      return is_spoiled(*steps_[next].observation);
+    });
+  };
+  std::vector<bool> reached(steps_.size());
+  for (std::vector<size_t> pending{0}; !pending.empty();) {
+    const size_t index = pending.back();
+    pending.pop_back();
+    const Step& step = steps_[index];
+    if (reached[index] || (index > 0 && ends_here(step))) continue;
+    reached[index] = true;
+    if (step.is_open && is_spoiled(*step.observation)) return true;
+    // Damage that has become finite is real, though a later sum may dilute it.
+    const Observation& seen = *step.observation;
+    if (index > 0 && seen.paired && seen.seen() && seen.drift.nonfinite_mismatches == 0 && is_spoiled(seen))
+      return true;
+    pending.insert(pending.end(), step.next.begin(), step.next.end());
+  }
+  return false;
+}
+
+}  // namespace pdiff::diagnosis

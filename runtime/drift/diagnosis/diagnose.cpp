@@ -1,0 +1,105 @@
+#include "runtime/drift/diagnosis/diagnose.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "runtime/drift/diagnosis/cures.h"
+#include "runtime/drift/diagnosis/drift_start.h"
+#include "runtime/drift/diagnosis/faults.h"
+
+namespace pdiff {
+namespace {
+
+using namespace diagnosis;
+
+void examine(Examination& examination, const RunReport& run, const DiagnosisOptions& options) {
+  const bool misses_gate = !options.gate.admits_outputs(run);
+  const double needed_db = misses_gate ? options.gate.min_sqnr_db.value_or(0) : 0;
+  examine_angles(examination, Depth::pointed, needed_db);
+  examine_overflow(examination);
+  examination.carry_out();
+
+  const bool drifts = misses_gate || !Gate{.min_sqnr_db = options.usual_min_sqnr_db}.admits_outputs(run);
+  if (examination.has_findings() || (!drifts && examination.symptoms().ruins().empty())) return;
+  examine_angles(examination, Depth::thorough, needed_db);
+  examination.carry_out();
+}
+
+/// The same fault in many layers becomes one: the most harmful or else the first, with a cure for them all.
+std::vector<Suspicion> fold(const Examination& examination) {
+  std::vector<const Suspicion*> ranked;
+  const auto& suspicions = examination.suspicions();
+  const bool has_cause = std::any_of(suspicions.begin(), suspicions.end(),
+                                     [](const Suspicion& s) { return !s.is_note && !s.is_consequence; });
+  for (const Suspicion& suspicion : suspicions) {
+    if (!suspicion.is_consequence || !has_cause) ranked.push_back(&suspicion);
+  }
+  std::unordered_map<std::string_view, size_t> places;  // inputs and stored tensors come first
+  if (ranked.size() > 1) {
+    for (const Node& node : examination.graph().nodes()) places.emplace(node.label(), places.size() + 1);
+  }
+  std::stable_sort(ranked.begin(), ranked.end(), [&](const Suspicion* a, const Suspicion* b) {
+    return std::tuple(-a->finding.harm, places[a->finding.node]) <
+           std::tuple(-b->finding.harm, places[b->finding.node]);
+  });
+
+  std::vector<Suspicion> folded;
+  std::map<std::tuple<bool, FindingKind, Cure::Rewrite, std::string>, size_t> like;
+  for (const Suspicion* suspicion : ranked) {
+    const Finding& finding = suspicion->finding;
+    const auto [first, is_new] = like.try_emplace(
+        {suspicion->is_note, finding.kind, finding.cure.rewrite, finding.cure.precision}, folded.size());
+    if (is_new) {
+      folded.push_back(*suspicion);
+      continue;
+    }
+    Suspicion& into = folded[first->second];
+    into.island.insert(into.island.end(), suspicion->island.begin(), suspicion->island.end());
+    if (finding.node != into.finding.node) into.finding.also_at.push_back(finding.node);
+    into.finding.also_at.insert(into.finding.also_at.end(), finding.also_at.begin(), finding.also_at.end());
+    into.finding.destroys_output |= finding.destroys_output;
+    into.finding.cure.max_length = std::max(into.finding.cure.max_length, finding.cure.max_length);
+  }
+  return folded;
+}
+
+void diagnose(const Model& reference, const Variant& variant, const Samples& samples, const Symptoms& symptoms,
+              const DiagnosisOptions& options, RunReport& run) {
+  Examination examination(reference, variant, samples, symptoms, options.progress);
+  examine(examination, run, options);
+  for (Suspicion& suspicion : fold(examination)) {
+    name_island(examination, suspicion.island, suspicion.finding.cure);
+    (suspicion.is_note ? run.notes : run.findings).push_back(std::move(suspicion.finding));
+  }
+  // Values that are lost outright explain a ruined part of an output.
+  if (!symptoms.ruins().empty() && !run.findings.empty() && run.findings[0].harm > 1) {
+    run.findings[0].destroys_output = true;
+  }
+}
+
+}  // namespace
+
+Measurements run_and_diagnose(const Model& reference, std::vector<Variant> variants, const Samples& samples,
+                              const DiagnosisOptions& options) {
+  prepare(reference, variants, options.tensors);
+  std::vector<Symptoms> symptoms(variants.size());
+  for (size_t i = 0; i < variants.size(); ++i) {
+    Variant& variant = variants[i];
+    if (!variant.partners && variant.model != &reference) {
+      variant.partners = std::make_shared<Partners>(pair_tensors(reference.graph, variant.model->graph));
+    }
+    variant.after_sample = [&seen = symptoms[i]](int64_t sample, const Executor& run,
+                                                 const std::vector<OutputPair>& outputs) {
+      seen.add(sample, run, outputs);
+    };
+  }
+  Measurements measured = run_side_by_side(reference, variants, samples, options.tensors, options.progress);
+  for (size_t i = 0; i < variants.size(); ++i) {
+    diagnose(reference, variants[i], samples, symptoms[i], options, measured.runs[i]);
+    measured.runs[i].drift_start = find_drift_start(reference.graph, measured.runs[i], options.gate);
+  }
+  return measured;
+}
+
+}  // namespace pdiff

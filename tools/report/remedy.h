@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace pdiff {
+
+struct Finding;
+struct RunReport;
+
+/// The command that made a report. Each option is its name and then its value, if it takes one.
+struct Invocation {
+  using Options = std::vector<std::vector<std::string>>;
+
+  std::string program = "precision-diff";
+  std::string reference;
+  Options precision;
+  Options rest;  // the inputs and the gate
+};
+
+/// Shell commands to paste. Either may be empty.
+struct Remedy {
+  std::string command;
+  std::string check;  // measures the model that `command` writes
+};
+
+Remedy remedy_for(const Finding& finding, const RunReport& run, const Invocation& invocation);
+
+/// The text as one word of a shell command, in printable characters.
+std::string shell_word(const std::string& text);
+
+/// The measured evidence, and the overridden Cast if there is one.
+std::string evidence_of(const Finding& finding);
+
+}  // namespace pdiff

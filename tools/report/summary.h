@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "runtime/drift/comparison.h"
+
+// The sentences that the terminal and the HTML reports share.
+namespace pdiff {
+
+/// "dit.onnx in bf16".
+std::string title_of(const RunReport& run);
+/// What follows PASS or FAIL.
+std::string verdict_of(const Comparison& comparison);
+/// One that the gate refuses, if any, and among those the furthest off.
+const TensorDrift& worst_output(const RunReport& run, const Gate& gate);
+/// A node's name, after its module path where the name does not hold that.
+std::string layer_name(const std::string& node, const std::string& op, const std::string& scope);
+/// "at layers.1/norm/Pow and 2 more, in sample 'b'".
+std::string place_of(const Finding& finding, bool name_sample);
+/// What follows "drift starts".
+std::string drift_start_of(const RunReport& run, const Gate& gate);
+
+}  // namespace pdiff
