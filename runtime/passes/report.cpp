@@ -2,7 +2,27 @@
 
 #include <algorithm>
 
+#include "runtime/passes/opset.h"
+
 namespace pdiff {
+
+void PassReport::begin(const Model& model) {
+  if (opset_before != 0) return;
+  for_each_node(model.graph, [&](const Node& /*node*/) { ++nodes_before; });
+  opset_before = standard_opset(model);
+}
+
+void PassReport::end(const Model& model) {
+  constexpr std::string_view kFused[] = {"LayerNormalization", "RMSNormalization", "Gelu", "RotaryEmbedding",
+                                         "Attention"};
+  nodes_after = 0;
+  fused.clear();
+  for_each_node(model.graph, [&](const Node& node) {
+    ++nodes_after;
+    if (node.domain.empty() && std::ranges::count(kFused, node.op) > 0) ++fused[node.op];
+  });
+  opset_after = standard_opset(model);
+}
 
 void PassReport::count(const std::string& pass, const std::string& rule, int64_t times) {
   auto entry = std::ranges::find_if(applied, [&](const Applied& a) { return a.pass == pass && a.rule == rule; });

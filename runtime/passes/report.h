@@ -7,6 +7,8 @@
 
 namespace pdiff {
 
+struct Model;
+
 /// What rewriting did to a model. Counts include subgraphs.
 struct PassReport {
   struct Applied {
@@ -31,6 +33,9 @@ struct PassReport {
   std::vector<Refusal> refusals;
   std::vector<std::string> notes;
 
+  /// Several passes may add to one report: the first `begin` and the last `end` count.
+  void begin(const Model& model);
+  void end(const Model& model);
   void count(const std::string& pass, const std::string& rule, int64_t times = 1);
   void refuse(const std::string& rule, const std::string& reason, const std::string& node);
   /// Each sentence is kept once.

@@ -26,6 +26,8 @@ int main(int argc, char** argv) {
       add_run(root);
       add_bench(root);
       add_inspect(root);
+      add_bake_rope(root);
+      add_optimize(root);
     });
   } catch (const std::bad_alloc&) {
     fmt::print(stderr, "precision-diff: out of memory\n");

@@ -13,7 +13,6 @@ namespace pdiff::passes {
 namespace {
 
 constexpr int64_t kMaxGeneratedElements = 1 << 24;  // of a constant that is larger than what it is made from
-constexpr int kMaxPendingSteps = 64;                // each is a few stack frames when the constant is read
 
 bool is_small(const TensorType& type) { return element_count(type.shape) <= kMaxElements; }
 
@@ -74,12 +73,17 @@ void defer_constants(Vertex& vertex) {
     const auto compute = [node = vertex.node, inputs, i] {
       std::vector<Tensor> tensors;
       tensors.reserve(inputs.size());
-      for (const std::optional<Weight>& input : inputs) tensors.push_back(input ? input->tensor() : Tensor());
+      for (const std::optional<Weight>& input : inputs) tensors.push_back(input ? input->read_once() : Tensor());
       return evaluate_node(node, tensors)[i];
     };
     output.pending_steps = steps;
     set_constant(output, Weight({output.dtype, *shape}, compute, nullptr));
   }
+}
+
+bool ends_lossy_round_trip(const Vertex& vertex) {
+  return is_cast(vertex) && vertex.in(0) != nullptr && vertex.in(0)->producer != nullptr &&
+         starts_lossy_round_trip(*vertex.in(0)->producer);
 }
 
 void infer_values(Vertex& vertex, Symbols& symbols) {
@@ -89,7 +93,7 @@ void infer_values(Vertex& vertex, Symbols& symbols) {
     first.constant.emplace(convert(Tensor::of_ints(*first.fixed_shape(), *values), first.dtype));
   }
   bool constant = !draws_random_values(vertex.node);
-  bool quantized = is_quantizer(vertex) || is_dequantizer(vertex) || starts_lossy_round_trip(vertex);
+  bool quantized = is_quantizer(vertex) || is_dequantizer(vertex) || ends_lossy_round_trip(vertex);
   for (size_t i = 0; i < vertex.inputs.size(); ++i) {
     if (vertex.inputs[i] == nullptr) continue;
     constant &= vertex.inputs[i]->constant.has_value();

@@ -11,6 +11,8 @@ namespace pdiff::passes {
 
 /// The longest tensor whose elements are followed one by one.
 inline constexpr int64_t kMaxElements = 64;
+/// The deepest computation behind a constant. Each step is a few stack frames when it is read.
+inline constexpr int kMaxPendingSteps = 64;
 
 /// Shapes that fit in no run.
 class Contradiction : public Error {

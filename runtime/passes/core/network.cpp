@@ -218,7 +218,7 @@ Wire* Network::add(std::string_view op, const std::vector<Wire*>& inputs, std::v
   const Node& neighbour = cursor_->node;
   Node node{.name = neighbour.name.substr(0, neighbour.name.rfind('/') + 1).append(op),
             .op = std::string(op),
-            .opset = neighbour.opset,
+            .opset = opset(),
             .attributes = std::move(attributes),
             .scope = neighbour.scope};
   return add(std::move(node), inputs).out();

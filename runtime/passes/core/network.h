@@ -37,7 +37,7 @@ struct Wire {
   std::optional<Sizes> shape;
   std::optional<Sizes> elements;   // of a few integers or booleans, or of sizes cast to a float type
   std::optional<Weight> constant;  // computed on first use
-  bool quantized = false;          // a constant that is computed through Q/DQ or a lossy Cast
+  bool quantized = false;          // a constant that is computed through Q/DQ or a lossy round trip of Casts
   int pending_steps = 0;           // the depth of the computation behind `constant`
 
   /// -1 if unknown.
@@ -108,6 +108,8 @@ class Network {
 
   /// New nodes go before this one, and take their name, scope and opset from it.
   void insert_before(Vertex& vertex) { cursor_ = &vertex; }
+  /// The version of ONNX's own domain there.
+  int opset() const { return cursor_->node.domain.empty() ? cursor_->node.opset : 1; }
   Wire* add(std::string_view op, const std::vector<Wire*>& inputs, std::vector<Attribute> attributes = {});
   /// Takes `node`'s name as a stem.
   Vertex& add(Node node, const std::vector<Wire*>& inputs, size_t outputs = 1);

@@ -104,8 +104,8 @@ bool holds_all(DType wide, DType narrow) {
 }
 
 bool starts_lossy_round_trip(const Vertex& vertex) {
-  return is_cast(vertex) && is_float(vertex.in(0)->dtype) && is_narrow_float(vertex.out()->dtype) &&
-         vertex.in(0)->dtype != vertex.out()->dtype;
+  return is_cast(vertex) && vertex.in(0) != nullptr && is_float(vertex.in(0)->dtype) &&
+         is_narrow_float(vertex.out()->dtype) && vertex.in(0)->dtype != vertex.out()->dtype;
 }
 
 Node as_plain_cast(const Vertex& vertex) {

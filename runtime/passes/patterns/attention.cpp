@@ -5,7 +5,7 @@
 namespace pdiff::passes {
 namespace {
 
-enum Operand : size_t { kQueries, kKeys, kValues, kMask, kCondition, kFiller };
+using enum AttentionMatch::Operand;
 
 constexpr int kMaxSteps = 8;
 

@@ -73,6 +73,8 @@ struct RopeMatch : Match {
 
 /// Operands: queries, transposed keys, values, additive mask, condition and filler of a Where.
 struct AttentionMatch : Match {
+  enum Operand : size_t { kQueries, kKeys, kValues, kMask, kCondition, kFiller };
+
   double scale = 1;
   bool condition_keeps = true;
 };

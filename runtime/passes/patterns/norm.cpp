@@ -85,6 +85,10 @@ bool absorb(const Lens& lens, NormMatch& match, std::string_view op, size_t oper
   const Vertex* reader = lens.only_reader(match.result, op);
   Wire* parameter = reader != nullptr ? lens.other(*reader, match.result) : nullptr;
   if (!is_affine_parameter(parameter, *match.result)) return false;
+  // Runtimes want the normalized axes in full.
+  for (int64_t axis = match.axis; axis < 0 && match.obstacle.empty() && match.result->shape; ++axis) {
+    if (parameter->rank() < -axis || parameter->dim(axis) != match.result->dim(axis)) return false;
+  }
   match.operands[operand] = parameter;
   match.result = reader->out();
   return true;
