@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tools/report/json.h"
+#include "tools/report/remedy.h"
 
 namespace pdiff {
 namespace {
@@ -68,19 +69,21 @@ std::string to_text(const Rewrite& rewrite, TextStyle style) {
 std::string to_json(const Rewrite& rewrite) {
   using Json = nlohmann::ordered_json;
   const PassReport& passes = rewrite.passes;
-  Json report{{"input", rewrite.input},
-              {"output", rewrite.output},
-              {"sidecars", rewrite.sidecars},
-              {"nodes_before", passes.nodes_before},
-              {"nodes_after", passes.nodes_after},
-              {"opset_before", passes.opset_before},
-              {"opset_after", passes.opset_after},
-              {"rules", Json::array()},
-              {"fused", passes.fused},
-              {"refusals", Json::array()},
-              {"notes", passes.notes},
-              {"verification", rewrite.verification ? Json::parse(to_json(*rewrite.verification)) : Json()},
-              {"format_version", kReportFormatVersion}};
+  Json report{
+      {"input", rewrite.input},
+      {"output", rewrite.output},
+      {"sidecars", rewrite.sidecars},
+      {"nodes_before", passes.nodes_before},
+      {"nodes_after", passes.nodes_after},
+      {"opset_before", passes.opset_before},
+      {"opset_after", passes.opset_after},
+      {"rules", Json::array()},
+      {"fused", passes.fused},
+      {"refusals", Json::array()},
+      {"notes", passes.notes},
+      {"verification",
+       rewrite.verification ? Json::parse(to_json(*rewrite.verification, {.reference = rewrite.input})) : Json()},
+      {"format_version", kReportFormatVersion}};
   for (const PassReport::Applied& entry : passes.applied) {
     report["rules"].push_back({{"pass", entry.pass}, {"rule", entry.rule}, {"count", entry.count}});
   }
