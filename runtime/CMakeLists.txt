@@ -15,6 +15,8 @@ add_library(pdiff_runtime_objects STATIC ${sources})
 target_link_libraries(pdiff_runtime_objects PUBLIC pdiff::kernels fmt::fmt)
 target_link_libraries(pdiff_runtime_objects PRIVATE Eigen3::Eigen)
 target_link_libraries(pdiff_runtime_objects PRIVATE ${file_libraries})
+# Plain loops that the compiler should vectorize.
+set_source_files_properties(graph/convert.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 # Here, where the libraries found above are in scope.
 if(PDIFF_BUILD_FUZZERS)

@@ -347,6 +347,15 @@ def test_an_endless_loop_is_refused(condition, tmp_path):
     assert "limit of 100000 iterations" in refusal(model, {"x": np.float32(1)}, tmp_path)
 
 
+def test_nested_loops_share_the_limit(tmp_path):
+    model = parse_model("""g (float x) => (float y) <int64 n = {50000}> {
+        y = Loop(n, "", x) <body = outer (int64 i, bool c, float v) => (bool c, float w) {
+            w = Loop(n, "", v) <body = inner (int64 j, bool d, float u) => (bool d, float t) { t = Neg(u) }>
+        }>
+    }""")
+    assert "limit of 100000 iterations" in refusal(model, {"x": np.float32(1)}, tmp_path)
+
+
 X = ones(2, 3)
 MALFORMED = [
     ("Add", [X, ones(4)], {}, "[4]"),

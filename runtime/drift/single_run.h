@@ -31,6 +31,7 @@ struct Benchmark {
   int passes = 0;
   double seconds = 0;  // the median
   double fastest_seconds = 0;
+  double loading_seconds = 0;  // for the caller to fill in
   double planning_seconds = 0;
   std::map<std::string, OperatorTime> operators;  // in the median pass
   std::vector<std::string> assumptions;

@@ -1,6 +1,7 @@
 #include "runtime/exec/fusion.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "runtime/exec/grouping.h"
@@ -148,17 +149,23 @@ class Planner {
     return group.size == record.size && group.accepts_rows_of(record.layout.shape.back()) ? &group : nullptr;
   }
 
-  bool multiplies_activations(const Instruction& candidate) const {
-    return candidate.kind == Kind::matmul && !candidate.patches && !program_.buffer_of(candidate.inputs[1]).weight &&
+  bool is_plain_matmul(const Instruction& candidate) const {
+    return candidate.kind == Kind::matmul && !candidate.patches &&
            program_.values[candidate.outputs[0]].dtype == DType::f32;
   }
 
   void try_attention(int32_t index) {
     const Instruction& first = instruction(index);
-    if (placed_[index] || !multiplies_activations(first)) return;
+    if (placed_[index] || !is_plain_matmul(first)) return;
     const TileGroup* group = group_after(first);
     if (group == nullptr || program_.values[first.outputs[0]].weight) return;
-    if (group->row_length == 0 && program_.buffer_of(first.inputs[1]).fixed) return;  // two small linear layers
+    // Without a softmax, products with stored operands are linear layers, which are faster by themselves.
+    const bool softmax = std::any_of(group->members.begin(), group->members.end(),
+                                     [&](int32_t member) { return instruction(member).kind == Kind::softmax; });
+    const auto suits = [&](const Instruction& matmul) {
+      return softmax || !program_.buffer_of(matmul.inputs[1]).fixed;
+    };
+    if (!suits(first)) return;
     const kernels::Product scores = product_of(program_, first);
     TileChain chain = chain_of(*group, scores.n);
     if (chain.stored.size() != 1) return;
@@ -167,7 +174,7 @@ class Planner {
     std::erase_if(readers, [&](int32_t reader) { return group_of_[reader] == group_of_[group->members[0]]; });
     if (demands_[weights] == Demand::whole || readers.size() != 1 || placed_[readers[0]]) return;
     const Instruction& second = instruction(readers[0]);
-    if (!multiplies_activations(second) || program_.values[second.inputs[1]].buffer == weights) return;
+    if (!is_plain_matmul(second) || !suits(second) || program_.values[second.inputs[1]].buffer == weights) return;
     const kernels::Product values = product_of(program_, second);
     if (!program_.is_whole_buffer(second.inputs[0]) || values.k != scores.n || values.m != scores.m ||
         values.batches != scores.batches) {
@@ -183,13 +190,15 @@ class Planner {
     include(step, {index});
     attach_chain(step, *group, chain);
     include(step, readers);
+    in_attention_.insert({index, readers[0]});
     steps_.push_back(std::move(step));
   }
 
   /// Whether the instruction reads the buffer only as the one matrix on the right of a product, transposed or not.
   bool reads_as_weight_matrix(int32_t index, ValueId buffer, const TileGroup& group) const {
     const Instruction& reader = instruction(index);
-    if (reader.kind != Kind::matmul || reader.patches || program_.values[reader.inputs[0]].buffer == buffer)
+    if (reader.kind != Kind::matmul || reader.patches || in_attention_.contains(index) ||
+        program_.values[reader.inputs[0]].buffer == buffer)
       return false;
     const ValueRecord& right = program_.values[reader.inputs[1]];
     const int64_t k = right.layout.shape.end()[-2];
@@ -247,6 +256,7 @@ class Planner {
   std::vector<TileGroup> groups_;
   std::vector<int> group_of_;   // by instruction
   std::vector<size_t> placed_;  // by instruction: one more than the index of the last step that took it, or 0
+  std::unordered_set<int32_t> in_attention_;
   std::vector<Step> steps_;
 };
 

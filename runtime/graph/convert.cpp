@@ -6,6 +6,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "kernels/parallel.h"
 #include "kernels/rounding.h"
 
 namespace pdiff {
@@ -15,6 +16,11 @@ template <class To, class From>
 To convert_number(From value) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     using Limits = std::numeric_limits<To>;
+    if constexpr (sizeof(To) <= 2) {                   // without branches, so that it vectorizes
+      const From number = value == value ? value : 0;  // NOLINT(misc-redundant-expression)
+      return static_cast<To>(
+          static_cast<int32_t>(std::min<From>(std::max<From>(number, Limits::min()), Limits::max())));
+    }
     if (std::isnan(value)) return 0;
     if (value <= static_cast<From>(Limits::min())) return Limits::min();
     if (value >= static_cast<From>(Limits::max())) return Limits::max();
@@ -61,6 +67,20 @@ void wrap_sub_byte(Tensor& tensor) {
   }
 }
 
+void convert_elements(DType from, const std::byte* elements, int64_t count, DType to, std::byte* out) {
+  if (to == DType::f32) return widen_elements(from, elements, count, reinterpret_cast<float*>(out));
+  visit_storage(from, [&]<class From>(From) {
+    const From* values = reinterpret_cast<const From*>(elements);
+    if (to == DType::boolean) {
+      std::transform(values, values + count, reinterpret_cast<uint8_t*>(out), [](From x) { return x != 0; });
+      return;
+    }
+    visit_storage(to, [&]<class To>(To) {
+      std::transform(values, values + count, reinterpret_cast<To*>(out), [](From x) { return convert_number<To>(x); });
+    });
+  });
+}
+
 template <class T>
 std::vector<T> to_vector(const Tensor& tensor, DType dtype) {
   const Tensor converted = convert(tensor, dtype);
@@ -76,7 +96,7 @@ void widen_elements(DType from, const std::byte* elements, int64_t count, float*
       if (const auto format = format_of(from)) return kernels::decode(values, std::span(out, count), *format);
       if (from == DType::f8e8m0) return void(std::ranges::transform(values, out, decode_e8m0));
     }
-    std::ranges::transform(values, out, convert_number<float, T>);
+    std::transform(values.begin(), values.end(), out, [](T x) { return static_cast<float>(x); });
   });
 }
 
@@ -85,19 +105,10 @@ Tensor convert(const Tensor& tensor, DType to) {
   if (is_narrow_float(to)) return encode_narrow(tensor, to);
   if (to != DType::f32 && is_narrow_float(tensor.dtype())) return convert(convert(tensor, DType::f32), to);
   Tensor result(to, tensor.shape());
-  if (to == DType::f32) {
-    widen_elements(tensor.dtype(), tensor.bytes(), tensor.size(), result.values<float>().data());
-    return result;
-  }
-  visit_storage(tensor.dtype(), [&]<class From>(From) {
-    const std::span<const From> values = tensor.values<From>();
-    if (to == DType::boolean) {
-      std::transform(values.begin(), values.end(), result.values<uint8_t>().data(), [](From x) { return x != 0; });
-      return;
-    }
-    visit_storage(to, [&]<class To>(To) {
-      std::transform(values.begin(), values.end(), result.values<To>().data(), convert_number<To, From>);
-    });
+  constexpr int64_t kGrain = 1 << 15;
+  kernels::parallel_for(tensor.size(), kGrain, [&](int64_t begin, int64_t end) {
+    convert_elements(tensor.dtype(), tensor.bytes() + begin * size_of(tensor.dtype()), end - begin, to,
+                     result.bytes() + begin * size_of(to));
   });
   if (bits_of(to) < 8) wrap_sub_byte(result);
   return result;

@@ -14,6 +14,24 @@ void check_iterations(int64_t count) {
   require(count <= kMaxIterations, "the loop passes the limit of {} iterations", kMaxIterations);
 }
 
+/// Counts the iterations of a loop together with those of the loops inside it, so that nesting cannot multiply the
+/// limit.
+class Nest {
+ public:
+  Nest() {
+    if (depth_++ == 0) iterations_ = 0;
+  }
+  Nest(const Nest&) = delete;
+  Nest& operator=(const Nest&) = delete;
+  ~Nest() { --depth_; }
+
+  static void count_iteration() { check_iterations(++iterations_); }
+
+ private:
+  static inline thread_local int depth_ = 0;
+  static inline thread_local int64_t iterations_ = 0;
+};
+
 const Graph& subgraph(const Node& node, std::string_view attribute) { return *node.get<Subgraph>(attribute); }
 
 DType declared_output(const Graph& graph, size_t output) {
@@ -90,6 +108,7 @@ class Iteration {
   }
 
   void run(std::vector<Tensor> before_states, const std::vector<Tensor>& after_states) {
+    Nest::count_iteration();
     std::vector<Tensor>& inputs = before_states;
     inputs.insert(inputs.end(), states.begin(), states.end());
     inputs.insert(inputs.end(), after_states.begin(), after_states.end());
@@ -108,6 +127,7 @@ class Iteration {
  private:
   const Op& op_;
   const Graph& body_;
+  Nest nest_;
 };
 
 void loop(Op& op) {
@@ -121,7 +141,6 @@ void loop(Op& op) {
 
   Iteration iteration(op, body, std::move(states));
   for (int64_t trip = 0; trip < trips && (truth_of(iteration.states[0]) || !conditional); ++trip) {
-    check_iterations(trip + 1);
     iteration.run({Tensor::of_ints({}, {trip})}, {});
   }
   size_t output = 0;

@@ -51,8 +51,8 @@ void for_random_graphs(uint64_t first_seed, Check check) {
   for (uint64_t seed = first_seed; seed < first_seed + count && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     const RandomCase sample = random_case(seed);
-    constexpr std::array kTypes{DType::f32, DType::bf16, DType::f16};
-    check(emulate(sample.model, {.activations = kTypes[seed % kTypes.size()]}), sample.inputs);
+    constexpr std::array kPrecisions{"fp32", "bf16", "fp16"};
+    check(emulate(sample.model, policy_named(kPrecisions[seed % kPrecisions.size()])), sample.inputs);
   }
 }
 
@@ -125,7 +125,7 @@ int64_t peak_of_comparison(const Model& model, const std::vector<Shape>& shapes,
                           return sample;
                         }};
   take_peak_memory();
-  const Measurements measured = run_side_by_side(model, {{&model, {.activations = DType::bf16}}}, samples, scope);
+  const Measurements measured = run_side_by_side(model, {{&model, policy_named("bf16")}}, samples, scope);
   EXPECT_EQ(measured.runs[0].unpaired, 0);
   return take_peak_memory();
 }

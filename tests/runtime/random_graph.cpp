@@ -135,7 +135,8 @@ class Generator {
     Shape scores = q.shape;
     scores[3] = keys[2];
     if (element_count(scores) > 1'500'000) return normalize(q);
-    std::string k = node("Transpose", {input(keys).name}, {{"perm", Ints{0, 1, 3, 2}}});
+    const auto keys_or_values = [&] { return chance(4) ? stored(noise(keys)) : input(keys).name; };
+    std::string k = node("Transpose", {keys_or_values()}, {{"perm", Ints{0, 1, 3, 2}}});
     const bool exact = chance(4);
     std::string s = node("MatMul", {exact ? quantized(q.name) : q.name, exact ? quantized(k) : k});
     if (chance(2)) s = node("Mul", {s, scalar(0.25F)});
@@ -143,7 +144,7 @@ class Generator {
     if (chance(3)) s = node("Where", {node("Less", {operand(scores), scalar(1)}), s, scalar(-30)});
     s = node("Softmax", {s});
     if (chance(6)) pool_.push_back({s, scores});
-    const std::string v = input(keys).name;
+    const std::string v = keys_or_values();
     return {node("MatMul", {exact ? quantized(s) : s, exact ? quantized(v) : v}), q.shape};
   }
 

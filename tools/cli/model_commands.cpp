@@ -3,6 +3,7 @@
 #include "runtime/drift/compare.h"
 #include "runtime/drift/inspection.h"
 #include "runtime/drift/single_run.h"
+#include "runtime/exec/stopwatch.h"
 #include "runtime/io/model_file.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
@@ -66,8 +67,12 @@ void add_bench(Command& root) {
       "How many to time; about a second's worth by default");
   command.option("--json", "FILE", arguments->destination, "Write the report; - is standard output");
   command.action([arguments] {
-    return show(benchmark_model(load_runnable({arguments->model})[0], arguments->options, arguments->passes),
-                arguments->destination);
+    const Stopwatch loading;
+    const std::vector<Model> models = load_runnable({arguments->model});
+    const double loading_seconds = loading.seconds();
+    Benchmark benchmark = benchmark_model(models[0], arguments->options, arguments->passes);
+    benchmark.loading_seconds = loading_seconds;
+    return show(benchmark, arguments->destination);
   });
 }
 

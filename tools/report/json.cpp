@@ -132,6 +132,7 @@ std::string to_json(const Benchmark& benchmark) {
   }
   return finish({{"seconds", benchmark.seconds},
                  {"fastest_seconds", benchmark.fastest_seconds},
+                 {"loading_seconds", benchmark.loading_seconds},
                  {"planning_seconds", benchmark.planning_seconds},
                  {"passes", benchmark.passes},
                  {"precision", benchmark.precision},
