@@ -1,6 +1,7 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
 find_package(LibArchive REQUIRED)
+find_package(nlohmann_json REQUIRED)
 # Only its own config file knows what a current protobuf links to, and Debian's ships none.
 find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)
@@ -13,7 +14,7 @@ set(file_libraries LibArchive::LibArchive protobuf::libprotobuf
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(pdiff_runtime_objects STATIC ${sources})
 target_link_libraries(pdiff_runtime_objects PUBLIC pdiff::kernels fmt::fmt)
-target_link_libraries(pdiff_runtime_objects PRIVATE Eigen3::Eigen)
+target_link_libraries(pdiff_runtime_objects PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
 target_link_libraries(pdiff_runtime_objects PRIVATE ${file_libraries})
 # Plain loops that the compiler should vectorize.
 set_source_files_properties(graph/convert.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

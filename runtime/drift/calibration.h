@@ -15,9 +15,10 @@ Ranges measure_ranges(const Model& model, const Policy& policy, const Samples& s
                       const std::function<void(double share)>& progress = {});
 
 /// Gives the policy its ranges, if it needs some and has none: from `options.calibration`, or else from `judged`, the
-/// samples that `inputs` gave for `reference`. Returns what the report should say about that.
+/// samples that `inputs` gave for `reference`. Returns what the report should say about that;
+/// `runs_judged` is whether the caller goes on to run those samples.
 std::vector<std::string> calibrate(Policy& policy, const Model& model, const PolicyOptions& options,
                                    const Model& reference, const InputOptions& inputs, const Samples& judged,
-                                   const std::function<void(double share)>& progress = {});
+                                   const std::function<void(double share)>& progress = {}, bool runs_judged = true);
 
 }  // namespace pdiff

@@ -1,16 +1,16 @@
 #include "runtime/drift/compare.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <utility>
 
+#include "runtime/drift/calibration.h"
 #include "runtime/drift/diagnosis/diagnose.h"
+#include "runtime/drift/own_error.h"
 #include "runtime/drift/pairing.h"
 #include "runtime/exec/executor.h"
 #include "runtime/graph/error.h"
 #include "runtime/io/model_file.h"
-#include "runtime/precision/emulation.h"
+#include "runtime/precision/description.h"
 
 namespace pdiff {
 namespace {
@@ -21,12 +21,17 @@ double default_min_sqnr(int narrowest_bits) {
   return narrowest_bits >= kPlainBits ? 80 : narrowest_bits >= 16 ? 26 : 14;
 }
 
-std::string describe(const Policy& policy) {
-  std::string text =
-      fmt::format("{}: every float input, weight, constant and node output is rounded, ties to even", policy.name());
-  text += policy.keep_casts ? "; Casts to float32 are kept" : "; Casts to float32 are overridden";
-  if (!policy.keep_fp32.empty()) text += fmt::format("; kept in float32: {}", fmt::join(policy.keep_fp32, ", "));
-  return text;
+void append(std::vector<std::string>& lines, const std::vector<std::string>& more) {
+  for (const std::string& line : more) {
+    if (std::find(lines.begin(), lines.end(), line) == lines.end()) lines.push_back(line);
+  }
+}
+
+/// The progress of the part of the work that lies between two shares of it.
+Progress part_of(const Progress& whole, double from, double to) {
+  return [=](double share) {
+    if (whole) whole(from + share * (to - from));
+  };
 }
 
 void note_unpaired_outputs(const Model& reference, const Model& candidate, std::vector<std::string>& warnings) {
@@ -72,18 +77,34 @@ Comparison compare(const Model& reference, const Model* candidate, const Compare
                                         ? "both models are plain float32, so --precision bf16 is assumed"
                                         : "no --precision is given, so bf16 is assumed");
   }
-  if (policy.emulates()) result.assumptions.push_back(describe(policy));
-  result.assumptions.emplace_back("narrow floats are computed on in float32, and sums accumulate in float32");
+  append(result.assumptions, describe(policy));
+  require(!options.per_layer || policy.emulates(), "--per-layer needs a precision or a policy to emulate");
+  require(candidate == nullptr || options.policy.save_ranges.empty(), "--save-ranges takes one model");
   if (reference_bits < kPlainBits) {
     result.warnings.push_back(fmt::format(
         "the reference {} is itself narrower than float32, and its own error is not measured", reference.path));
   }
 
   const Samples samples = open_samples(models, options.inputs);
+  const double calibrated = policy.needs_ranges() ? 0.25 : 0;
+  const double compared = options.per_layer ? 0.55 : 1;
+  for (Variant& variant : variants) {
+    const double from = &variant == &variants.front() ? 0 : calibrated / 2;
+    const double to = &variant == &variants.back() ? calibrated : calibrated / 2;
+    append(result.assumptions, calibrate(variant.policy, *variant.model, options.policy, reference, options.inputs,
+                                         samples, part_of(options.progress, from, to)));
+  }
+  prepare(reference, variants, options.tensors);
+  for (const Variant& variant : variants) append(result.warnings, variant.warnings);
   const double usual_db = default_min_sqnr(std::min({reference_bits, candidate_bits, policy.narrowest_bits()}));
   if (!result.gate.min_sqnr_db && !result.gate.min_cosine) result.gate.min_sqnr_db = usual_db;
-  Measurements measured = run_and_diagnose(reference, variants, samples,
-                                           {options.tensors, result.gate, usual_db, options.details, options.progress});
+  Measurements measured = run_and_diagnose(
+      reference, variants, samples,
+      {options.tensors, result.gate, usual_db, options.details, part_of(options.progress, calibrated, compared)});
+  if (options.per_layer) {
+    add_own_errors(reference, variants, samples, options.tensors, measured.runs,
+                   part_of(options.progress, compared, 1));
+  }
   result.reference_seconds = measured.reference_seconds;
   result.runs = std::move(measured.runs);
   result.samples = samples.count;

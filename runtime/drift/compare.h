@@ -15,6 +15,8 @@ struct CompareOptions {
   TensorScope tensors = TensorScope::layers;
   /// With neither bound, one that suits the narrowest format.
   Gate gate;
+  /// Also measure each layer's own error, in the runs under a policy.
+  bool per_layer = false;
   /// Also fill each run's details, for the HTML report.
   bool details = false;
   Progress progress;

@@ -30,6 +30,12 @@ struct TensorDrift {
   Shape shape;          // in the first sample
   kernels::DriftStatistics statistics;
   kernels::LossCounts losses;
+  /// Its node's own error, when fed the reference's inputs; only if that was asked for.
+  std::optional<kernels::DriftStatistics> own;
+  /// What the policy holds it in; empty if it stays exact. The scale is 0 unless it has a single one.
+  std::string format;
+  float scale = 0;
+  int32_t zero_point = 0;
 };
 
 /// One run, held against the reference.

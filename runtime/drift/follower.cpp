@@ -61,6 +61,14 @@ Follower::Pair Follower::make_pair(const Node* node, const std::string& name, co
        producer = producers_.find(pair.rounded_in.back())) {
     pair.rounded_in.push_back(producer->second->inputs[0]);
   }
+  if (const auto held = variant_.formats.find(partner); held != variant_.formats.end()) {
+    pair.drift.format = held->second.format.name();
+    pair.drift.scale = held->second.scale;
+    pair.drift.zero_point = held->second.zero_point;
+    for (const std::string& place : held->second.losses_at) {
+      if (place != partner) pair.rounded_in.push_back(place);
+    }
+  }
   return pair;
 }
 

@@ -6,7 +6,6 @@
 #include <unordered_set>
 
 #include "runtime/drift/follower.h"
-#include "runtime/precision/emulation.h"
 
 namespace pdiff {
 namespace {
@@ -86,7 +85,12 @@ class Runs {
 void prepare(const Model& reference, std::vector<Variant>& variants, TensorScope scope) {
   std::map<const Model*, std::shared_ptr<const Partners>> partners;
   for (Variant& variant : variants) {
-    if (!variant.emulated) variant.emulated = std::make_shared<Model>(emulate(*variant.model, variant.policy));
+    if (!variant.emulated) {
+      Emulation emulation = plan_emulation(*variant.model, variant.policy);
+      variant.emulated = std::make_shared<Model>(std::move(emulation.model));
+      variant.formats = std::move(emulation.formats);
+      variant.warnings = std::move(emulation.warnings);
+    }
     if (variant.partners || scope == TensorScope::outputs) continue;
     std::shared_ptr<const Partners>& shared = partners[variant.model];
     if (!shared) shared = std::make_shared<Partners>(pair_tensors(reference.graph, variant.model->graph));

@@ -8,7 +8,7 @@
 #include "runtime/drift/pairing.h"
 #include "runtime/exec/executor.h"
 #include "runtime/inputs/samples.h"
-#include "runtime/precision/policy.h"
+#include "runtime/precision/emulation.h"
 
 namespace pdiff {
 
@@ -27,6 +27,9 @@ struct Variant {
   /// Both follow from the above, and `prepare` fills those that are absent.
   std::shared_ptr<const Model> emulated;
   std::shared_ptr<const Partners> partners;
+  /// Filled with `emulated`.
+  TensorFormats formats;
+  std::vector<std::string> warnings;
   std::function<void(int64_t sample, const Executor& run, const std::vector<OutputPair>& outputs)> after_sample;
 };
 

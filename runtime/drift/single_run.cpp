@@ -3,17 +3,36 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/drift/calibration.h"
 #include "runtime/exec/stopwatch.h"
 #include "runtime/precision/emulation.h"
 
 namespace pdiff {
 
+namespace {
+
+/// A model under the policy that the options ask for, calibrated if need be.
+struct Prepared {
+  Policy policy;
+  Samples samples;
+  std::vector<std::string> assumptions;
+
+  Prepared(const Model& model, const RunOptions& options)
+      : policy(resolve_policy(options.policy, "fp32", {&model})),
+        samples(open_samples({&model}, options.inputs)),
+        assumptions(calibrate(policy, model, options.policy, model, options.inputs, samples)) {
+    assumptions.insert(assumptions.end(), samples.assumptions.begin(), samples.assumptions.end());
+  }
+};
+
+}  // namespace
+
 RunResult run_model(const Model& model, const RunOptions& options) {
-  const Policy policy = resolve_policy(options.policy, "fp32", {&model});
-  const Samples samples = open_samples({&model}, options.inputs);
-  const Model emulated = emulate(model, policy);
-  Executor executor(emulated);
-  RunResult result{.assumptions = samples.assumptions, .warnings = samples.warnings};
+  const auto [policy, samples, assumptions] = Prepared(model, options);
+  const Emulation emulation = plan_emulation(model, policy);
+  Executor executor(emulation.model);
+  RunResult result{.assumptions = assumptions, .warnings = samples.warnings};
+  result.warnings.insert(result.warnings.end(), emulation.warnings.begin(), emulation.warnings.end());
   for (int64_t index = 0; index < samples.count; ++index) {
     Sample sample = samples.get(index);
     const std::string prefix = samples.count > 1 ? sample.name + "/" : "";
@@ -29,16 +48,14 @@ Benchmark benchmark_model(const Model& model, const RunOptions& options, int pas
   constexpr size_t kLeastPasses = 3;
   constexpr size_t kMostPasses = 200;
   constexpr double kEnoughSeconds = 1;
-  const Policy policy = resolve_policy(options.policy, "fp32", {&model});
-  const Samples samples = open_samples({&model}, options.inputs);
+  const auto [policy, samples, assumptions] = Prepared(model, options);
   const Sample sample = samples.get(0);
 
   const Stopwatch planning;
   const Model emulated = emulate(model, policy);
   Executor executor(emulated);
   executor.start(sample.inputs);
-  Benchmark result{
-      .precision = policy.name(), .planning_seconds = planning.seconds(), .assumptions = samples.assumptions};
+  Benchmark result{.precision = policy.name(), .planning_seconds = planning.seconds(), .assumptions = assumptions};
   while (!executor.finished()) executor.advance();
 
   std::vector<std::pair<double, std::map<std::string, OperatorTime>>> timings;

@@ -5,7 +5,9 @@
 
 #include "runtime/ops/core/op.h"
 #include "runtime/ops/core/registry.h"
-#include "runtime/precision/rounding_plan.h"
+#include "runtime/ops/nn/product.h"
+#include "runtime/precision/smoothing.h"
+#include "runtime/precision/versions.h"
 
 namespace pdiff {
 namespace {
@@ -20,84 +22,105 @@ const OpFamily kFamily{{"pdiff::Round", round_to_type}};
 
 class Rewriter {
  public:
-  Rewriter(const Graph& graph, const ElementTypes& types, const Policy& policy)
-      : source_(graph), types_(types), policy_(policy), plan_(graph, types, policy) {}
+  Rewriter(const Graph& graph, const ElementTypes& types, const Policy& policy, Emulation& notes,
+           const Formats* outer = nullptr)
+      : source_(graph),
+        types_(types),
+        policy_(policy),
+        notes_(notes),
+        plan_(graph, types, policy, outer),
+        builder_(graph),
+        versions_(builder_, plan_, types, policy, notes.warnings, outer != nullptr),
+        isolated_(policy.view == Policy::View::per_layer && outer == nullptr) {}
 
   Graph rewrite() {
-    result_ = {.name = source_.name, .inputs = source_.inputs, .outputs = source_.outputs};
-    for (ValueInfo& input : result_.inputs) {
-      if (plan_.is_rounded(input.name)) input.name = add_rounding(input.name);
+    for (ValueInfo& input : builder_.graph.inputs) {
+      const std::string name = input.name;
+      input.name = versions_.define(name);
+      versions_.add_named(name);
     }
-    for (const auto& [name, weight] : source_.initializers) {
-      result_.initializers.emplace(plan_.is_rounded(name) ? exact_name(name) : name, weight);
-      if (plan_.is_rounded(name)) unrounded_weights_.insert(name);
+    for (const auto& [name, weight] : source_.initializers)
+      builder_.graph.initializers.emplace(versions_.define(name), weight);
+    for (size_t index = 0; index < source_.nodes.size(); ++index) {
+      if (isolated_) add_reference(index);
+      rewrite_node(index);
     }
-    for (size_t index = 0; index < source_.nodes.size(); ++index) rewrite_node(index);
-    for (const ValueInfo& output : source_.outputs) round_weight(output.name);
-    return std::move(result_);
+    for (const ValueInfo& output : source_.outputs) versions_.add_named(output.name);
+    return std::move(builder_.graph);
   }
+
+  TensorFormats take_formats() { return versions_.take_formats(); }
 
  private:
-  std::string exact_name(const std::string& name) const {
-    std::string exact = name + "~exact";
-    while (types_.contains(exact)) exact += '~';
-    return exact;
+  /// The node as the reference runs it, to feed the layers after it.
+  void add_reference(size_t index) {
+    Node node = source_.nodes[index];
+    node.name = node.label();
+    Renames renames;
+    for (const std::string& name : names_read_by(node)) renames[name] = versions_.source_of(name);
+    for (const std::string& name : node.outputs) {
+      if (!name.empty()) renames[name] = versions_.define_reference(name);
+    }
+    rename_tensors(node, renames);
+    builder_.graph.nodes.push_back(std::move(node));
   }
 
-  /// Returns the name that the tensor has before the rounding.
-  std::string add_rounding(const std::string& name) {
-    result_.nodes.push_back(
-        {.op = "Round",
-         .domain = "pdiff",
-         .opset = 1,
-         .inputs = {exact_name(name)},
-         .outputs = {name},
-         .attributes = {{"to", static_cast<int64_t>(policy_.defaults.activation_format().element)}}});
-    return result_.nodes.back().inputs[0];
-  }
-
-  /// A weight is rounded just before its first reader, so that the rounded copy, if there is one, is short-lived.
-  void round_weight(const std::string& name) {
-    if (unrounded_weights_.erase(name) != 0) add_rounding(name);
+  void rewrite_subgraphs(size_t index, Node& node) {
+    const Formats& formats = plan_.formats(index);
+    for (Attribute& attribute : node.attributes) {
+      auto* subgraph = std::get_if<Subgraph>(&attribute.value);
+      if (subgraph == nullptr || plan_.role(index) == RoundingPlan::Role::indexing) continue;
+      if (policy_.quantizes() && !std::exchange(warned_of_subgraphs_, true)) {
+        notes_.warnings.push_back(fmt::format(
+            "formats with scales are not applied inside subgraphs such as that of '{}', so their error is left out",
+            node.label()));
+      }
+      if (plan_.role(index) != RoundingPlan::Role::narrow && !policy_.defaults.activation_format().is_exact()) continue;
+      const ElementTypes types = infer_element_types(**subgraph, source_.nodes[index], types_);
+      *subgraph = std::make_shared<const Graph>(Rewriter(**subgraph, types, policy_, notes_, &formats).rewrite());
+    }
   }
 
   void rewrite_node(size_t index) {
-    Node node = source_.nodes[index];
+    const Node& original = source_.nodes[index];
+    Node node = original;
+    if (policy_.view != Policy::View::file) node.name = original.label();
+    rewrite_subgraphs(index, node);
+    Renames captured;
+    for (const std::string& name : captured_names(original)) captured[name] = versions_.read_named(name);
+    rename_tensors(node, captured);
     for (size_t input = 0; input < node.inputs.size(); ++input) {
-      std::string& name = node.inputs[input];
-      if (plan_.is_rounded(name) && !plan_.reads_rounded(index, input)) name = exact_name(name);
+      if (!node.inputs[input].empty()) node.inputs[input] = versions_.read(original, index, input);
     }
-    for (const std::string& name : names_read_by(node)) round_weight(name);
-    for (Attribute& attribute : node.attributes) {
-      auto* subgraph = std::get_if<Subgraph>(&attribute.value);
-      if (subgraph == nullptr || plan_.role(index) != RoundingPlan::Role::narrow) continue;
-      const ElementTypes types = infer_element_types(**subgraph, source_.nodes[index], types_);
-      *subgraph = std::make_shared<const Graph>(Rewriter(**subgraph, types, policy_).rewrite());
-    }
+    if (is_product(original) && plan_.role(index) != RoundingPlan::Role::indexing) finish_product(index, node);
     for (std::string& name : node.outputs) {
-      if (plan_.is_rounded(name)) name = exact_name(name);
+      if (!name.empty()) name = versions_.define(name);
     }
-    node.name = source_.nodes[index].label();
-    result_.nodes.push_back(std::move(node));
-    for (const std::string& name : source_.nodes[index].outputs) {
-      if (plan_.is_rounded(name)) add_rounding(name);
+    builder_.graph.nodes.push_back(std::move(node));
+    for (const std::string& name : original.outputs) versions_.add_named(name);
+  }
+
+  void finish_product(size_t index, Node& node) {
+    const Formats& formats = plan_.formats(index);
+    if (const auto accumulator = format_of(formats.accumulator.value_or(DType::f32))) {
+      node.set(nn::kAccumulatorAttribute, std::string(accumulator->name));
     }
+    if (node.inputs.size() < 3 || !plan_.stored().is_fixed(source_.nodes[index].inputs[2])) return;
+    const bool is_narrow = formats.activation_format().bits() <= 8;
+    if (formats.bias.value_or(is_narrow ? DType::i32 : DType::f32) != DType::i32) return;
+    if (auto bias = versions_.read_integer_bias(source_.nodes[index], node)) node.inputs[2] = std::move(*bias);
   }
 
   const Graph& source_;
   const ElementTypes& types_;
   const Policy& policy_;
+  Emulation& notes_;
   RoundingPlan plan_;
-  Graph result_;
-  std::unordered_set<std::string> unrounded_weights_;
+  GraphBuilder builder_;
+  Versions versions_;
+  bool isolated_;
+  bool warned_of_subgraphs_ = false;
 };
-
-/// Whether the node's small integers stand for real numbers.
-bool is_quantized(const Node& node) {
-  const std::string& op = node.op;
-  return op.find("uantize") != std::string::npos || op.find("Integer") != std::string::npos ||
-         op.find("NBits") != std::string::npos || op.starts_with("QLinear") || op == "QGemm" || op == "QAttention";
-}
 
 int narrowest_bits(const Graph& graph, const ElementTypes& types) {
   int bits = 32;
@@ -121,12 +144,25 @@ int narrowest_bits(const Graph& graph, const ElementTypes& types) {
 
 }  // namespace
 
-Model emulate(const Model& model, const Policy& policy) {
-  if (!policy.emulates()) return model;
-  require(!policy.quantizes(), "{} cannot be emulated yet", policy.name());
+Emulation plan_emulation(const Model& model, const Policy& policy) {
+  if (!policy.emulates()) return {model};
+  if (policy.smoothing) {
+    Policy rest = policy;
+    const Model smoothed = smooth(model, rest);
+    return plan_emulation(smoothed, rest);
+  }
   const ElementTypes types = infer_element_types(model.graph);
-  return {model.path, Rewriter(model.graph, types, policy).rewrite(), model.opsets, model.origin};
+  Emulation result;
+  Rewriter rewriter(model.graph, types, policy, result);
+  result.model = {model.path, rewriter.rewrite(), model.opsets, model.origin};
+  result.formats = rewriter.take_formats();
+  if (policy.device_arithmetic && policy.view != Policy::View::file && policy.view != Policy::View::weights_only) {
+    policy.device_arithmetic(result.model);
+  }
+  return result;
 }
+
+Model emulate(const Model& model, const Policy& policy) { return plan_emulation(model, policy).model; }
 
 int narrowest_bits(const Model& model) { return narrowest_bits(model.graph, infer_element_types(model.graph)); }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,20 +16,22 @@ struct TensorFormat {
   int32_t zero_point = 0;
   float low = 0;
   float high = 0;
-  /// Where the executor counts what this rounding clips and flushes; see Executor::losses.
-  std::string losses_at;
+  /// Where the executor counts what its roundings clip and flush; see Executor::losses.
+  std::vector<std::string> losses_at;
 };
+
+using TensorFormats = std::map<std::string, TensorFormat, std::less<>>;
 
 struct Emulation {
   /// Every tensor keeps its name, which now stands for its rounded value, and inputs keep their order. Formats with
   /// scales are standard Q/DQ nodes.
   Model model;
-  /// By name, for the main graph. A tensor that stays exact is absent.
-  std::map<std::string, TensorFormat, std::less<>> formats;
+  /// By name, for the main graph. A tensor that stays exact is absent, and one with several has its narrowest.
+  TensorFormats formats;
   std::vector<std::string> warnings;
 };
 
-/// The model with the policy's roundings as nodes. It reads no weight before it runs, except to smooth it.
+/// The model with the policy's roundings as nodes. Weights are read once for their scales, and quantized as it runs.
 Emulation plan_emulation(const Model& model, const Policy& policy);
 Model emulate(const Model& model, const Policy& policy);
 

@@ -94,23 +94,49 @@ NumberFormat parse(std::string_view spelled, bool for_weights) {
   return format;
 }
 
+std::string name_with_changes(std::string name, const NumberFormat& base, const NumberFormat& format) {
+  if (format.symmetric != base.symmetric) name += format.symmetric ? ":sym" : ":asym";
+  if (format.scaling == base.scaling) return name;
+  if (format.scaling == Scaling::block) return name + fmt::format(":block{}", format.block);
+  return name + (format.scaling == Scaling::channel ? ":channel" : ":tensor");
+}
+
 }  // namespace
 
 std::string NumberFormat::name() const {
   for (const auto& [base_name, base] : kFormats) {
     if (base == *this) return std::string(base_name);
     if (base.element != element || has_own_blocks(base) || has_own_blocks(*this)) continue;
-    std::string text(base_name);
-    if (symmetric != base.symmetric) text += symmetric ? ":sym" : ":asym";
-    if (scaling == Scaling::channel) text += ":channel";
-    if (scaling == Scaling::block) text += fmt::format(":block{}", block);
-    return text;
+    return name_with_changes(std::string(base_name), base, *this);
   }
   fail("{} is not a format that can be emulated", name_of(element));
 }
 
 NumberFormat format_named(std::string_view text) { return parse(text, false); }
 NumberFormat weight_format_named(std::string_view text) { return parse(text, true); }
+
+std::string weight_name_of(const NumberFormat& format) {
+  if (!is_integer(format.element)) return format.name();
+  const std::string full = format.name();
+  const std::string base = full.substr(0, full.find(':'));
+  return name_with_changes(base, weight_format_named(base), format);
+}
+
+DType bias_named(std::string_view text) {
+  const std::string name = lower_case(text);
+  if (name == "int32" || name == "s32") return DType::i32;
+  require(name == "fp32" || name == "float32", "a bias is fp32 or int32, not '{}'", text);
+  return DType::f32;
+}
+
+DType accumulator_named(std::string_view text) {
+  const std::string name = lower_case(text);
+  require(name != "exact" && name != "int32" && name != "int48",
+          "integer operands are always summed exactly: leave it out");
+  const NumberFormat format = format_named(name);
+  require(!format.is_scaled(), "an accumulator is fp32, fp16 or bf16, not '{}'", text);
+  return format.element;
+}
 
 bool is_narrower(const NumberFormat& a, const NumberFormat& b) {
   const auto rank = [](const NumberFormat& format) {

@@ -44,6 +44,14 @@ NumberFormat format_named(std::string_view text);
 /// The same for weights, where signed integers are symmetric and all integers are per channel unless told.
 NumberFormat weight_format_named(std::string_view text);
 
+/// As `weight_format_named` reads it.
+std::string weight_name_of(const NumberFormat& format);
+
+/// fp32 or int32.
+DType bias_named(std::string_view text);
+/// fp32, fp16 or bf16.
+DType accumulator_named(std::string_view text);
+
 /// Whether `a` has fewer bits than `b`. Among equals, the smaller significand and then the symmetric one is narrower.
 bool is_narrower(const NumberFormat& a, const NumberFormat& b);
 

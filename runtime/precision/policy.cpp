@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/graph/error.h"
+#include "runtime/graph/suggest.h"
 
 namespace pdiff {
 namespace {
@@ -66,9 +67,11 @@ int Policy::narrowest_bits() const { return std::ranges::min(formats_in(*this), 
 std::string Policy::name() const {
   if (!label.empty()) return label;
   if (!defaults.activation_format().is_exact()) return defaults.activation_format().name();
-  if (!defaults.weight_format().is_exact()) return defaults.weight_format().name() + " weights";
+  if (!defaults.weight_format().is_exact()) return weight_name_of(defaults.weight_format()) + " weights";
   return std::ranges::min(formats_in(*this), is_narrower).name();
 }
+
+bool is_ranges_file(const std::string& path) { return lower_case(path).ends_with(".json"); }
 
 Policy policy_named(std::string_view precision, bool linear_only) {
   const NumberFormat format = format_named(precision);
@@ -86,11 +89,13 @@ Policy resolve_policy(const PolicyOptions& options, std::string_view default_pre
   policy.defaults.override_with(options.formats);
   policy.keep_fp32.insert(policy.keep_fp32.end(), options.keep_fp32.begin(), options.keep_fp32.end());
   policy.keep_casts |= options.keep_casts;
-  if (options.percentile) policy.calibration = {CalibrationMethod::percentile, *options.percentile};
+  if (options.percentile) policy.calibration = percentile_calibration(*options.percentile);
   if (options.calibration_method) policy.calibration.method = *options.calibration_method;
   require(!options.percentile || policy.calibration.method == CalibrationMethod::percentile,
           "--percentile does not go with the calibration method {}", name_of(policy.calibration.method));
   if (options.smoothing_strength) {
+    require(*options.smoothing_strength >= 0 && *options.smoothing_strength <= 1,
+            "--smooth takes a strength from 0 to 1");
     policy.smoothing = {*options.smoothing_strength, policy.smoothing.value_or(Smoothing{}).share};
   }
 
@@ -100,6 +105,8 @@ Policy resolve_policy(const PolicyOptions& options, std::string_view default_pre
   require(policy.needs_ranges() || options.base ||
               (options.calibration.empty() && options.save_ranges.empty() && policy.calibration == Calibration{}),
           "{} needs no calibration: leave out the calibration options", policy.name());
+  require(options.save_ranges.empty() || is_ranges_file(options.save_ranges),
+          "--save-ranges needs a name that ends in .json");
   require_matches({.globs = policy.keep_fp32}, models);
   for (const Rule& rule : policy.rules) {
     if (!rule.may_match_nothing) require_matches(rule.selector, models);

@@ -87,6 +87,14 @@ struct Policy {
 
   // The rest is no part of a policy file.
 
+  enum class View {
+    end_to_end,
+    per_layer,     // each node reads the unrounded run's tensors, so a tensor shows its own node's error alone
+    weights_only,  // only stored tensors are rounded, which needs no ranges
+    file,          // end to end, in standard operators and with the nodes' own names
+  };
+
+  View view = View::end_to_end;
   /// The name in reports, if not that of its formats.
   std::string label;
   /// Emulation needs them if `needs_ranges`. They cover every float tensor, so the formats may change afterwards.
@@ -120,13 +128,16 @@ struct PolicyOptions {
   std::optional<CalibrationMethod> calibration_method;
   std::optional<double> percentile;
   std::optional<double> smoothing_strength;
-  /// Samples, or a file of ranges. Without it, ranges come from the inputs.
-  std::string calibration;
+  /// Samples, or JSON files of ranges, which are merged. Without any, ranges come from the inputs.
+  std::vector<std::string> calibration;
   /// Where to write the ranges.
   std::string save_ranges;
 
   bool names_a_precision() const { return precision || base || formats != Formats{}; }
 };
+
+/// Whether a path given for calibration holds ranges, and not samples.
+bool is_ranges_file(const std::string& path);
 
 /// Throws for an unknown precision, and for a selector that matches no node of any of the models.
 Policy resolve_policy(const PolicyOptions& options, std::string_view default_precision,

@@ -79,6 +79,12 @@ void Ranges::merge(const Ranges& other) {
   for (const auto& [name, range] : other.tensors) tensors[name].merge(range);
 }
 
+Calibration percentile_calibration(double percentile) {
+  require(percentile > 50 && percentile <= 100, "a percentile lies above 50 and at most at 100, as 99.99 does, not {}",
+          percentile);
+  return {CalibrationMethod::percentile, percentile};
+}
+
 CalibrationMethod calibration_method_named(const std::string& name) {
   const auto found = std::ranges::find(kMethodNames, lower_case(name));
   if (found == kMethodNames.end()) fail("unknown calibration method '{}'{}", name, suggest(name, kMethodNames));

@@ -65,6 +65,9 @@ struct Calibration {
   bool operator==(const Calibration&) const = default;
 };
 
+/// Throws unless it lies above 50 and at most at 100.
+Calibration percentile_calibration(double percentile);
+
 /// In any case of letters. Throws for an unknown name.
 CalibrationMethod calibration_method_named(const std::string& name);
 std::string name_of(CalibrationMethod method);

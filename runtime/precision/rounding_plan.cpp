@@ -1,26 +1,117 @@
 #include "runtime/precision/rounding_plan.h"
 
 #include <algorithm>
+#include <unordered_set>
+#include <utility>
 
-#include "runtime/ops/core/registry.h"
-#include "runtime/precision/selector.h"
+#include "runtime/precision/structures.h"
 
 namespace pdiff {
+namespace {
 
-RoundingPlan::RoundingPlan(const Graph& graph, const ElementTypes& types, const Policy& policy)
-    : graph_(graph), types_(types), roles_(graph.nodes.size(), Role::narrow), stored_(graph) {
+constexpr NumberFormat kExact;
+
+NumberFormat without_scales(const NumberFormat& format) { return format.is_scaled() ? kExact : format; }
+NumberFormat without_groups(const NumberFormat& format) { return format.is_grouped() ? kExact : format; }
+
+/// Stored inputs that an integer device takes as settings of the operator, and not as tensors of codes.
+bool is_setting(const Node& node, size_t input) {
+  if (is_product(node)) return input == 2;
+  return input > 0 && (is_any(node, {"Pow", "Clip", "Pad", "NonMaxSuppression"}) ||
+                       node.op.ends_with("Normalization") || is_quantized(node));
+}
+
+NumberFormat signed_symmetric(NumberFormat format) {
+  if (format.element == DType::u16) format.element = DType::i16;
+  if (format.element == DType::u8) format.element = DType::i8;
+  if (format.element == DType::u4) format.element = DType::i4;
+  format.symmetric = true;
+  return format;
+}
+
+/// Whether a reader that wants one format can take the values of another as they are.
+bool takes(const NumberFormat& wanted, const NumberFormat& held) {
+  return wanted.is_exact() || (!wanted.is_grouped() && is_integer(wanted.element) && is_integer(held.element) &&
+                               wanted.bits() >= held.bits() && is_narrower(held, wanted));
+}
+
+}  // namespace
+
+bool is_quantized(const Node& node) {
+  const std::string& op = node.op;
+  return op.find("uantize") != std::string::npos || op.find("Integer") != std::string::npos ||
+         op.find("NBits") != std::string::npos || op.starts_with("QLinear") || op == "QGemm" || op == "QAttention";
+}
+
+bool has_roundable_type(const ElementTypes& types, const std::string& tensor) {
+  const auto type = types.find(tensor);
+  return type != types.end() && is_float(type->second) && bits_of(type->second) >= 16 && bits_of(type->second) <= 32;
+}
+
+RoundingPlan::RoundingPlan(const Graph& graph, const ElementTypes& types, const Policy& policy, const Formats* outer)
+    : graph_(graph), types_(types), scheme_(policy.scheme), stored_(graph), fused_group_(graph.nodes.size()) {
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     for (const std::string& output : graph.nodes[index].outputs) producers_.emplace(output, index);
   }
-  for (const size_t index : select_nodes(graph, {.globs = policy.keep_fp32})) roles_[index] = Role::island;
+  assign_formats(policy, outer);
   if (policy.keep_casts) find_after_casts();
   find_indexing();
-  find_rounded();
-  // Wider floats keep their type, and narrower ones are a quantizer's codes.
-  std::erase_if(rounded_, [&](const std::string& name) {
-    const auto type = types.find(name);
-    return type == types.end() || !is_float(type->second) || bits_of(type->second) < 16 || bits_of(type->second) > 32;
-  });
+  find_fused(policy.scheme);
+  find_made();
+  find_held();
+}
+
+void RoundingPlan::assign_formats(const Policy& policy, const Formats* outer) {
+  const Formats& defaults = outer != nullptr ? *outer : policy.defaults;
+  default_ =
+      outer != nullptr ? without_scales(defaults.activation_format()) : without_groups(defaults.activation_format());
+  formats_.assign(graph_.nodes.size(), defaults);
+  for (const Rule& rule : policy.rules) {
+    for (const size_t index : select_nodes(graph_, rule.selector)) formats_[index].override_with(rule.formats);
+  }
+  for (const size_t index : select_nodes(graph_, {.globs = policy.keep_fp32})) formats_[index] = {};
+  for (size_t index = 0; index < formats_.size(); ++index) {
+    Formats& formats = formats_[index];
+    const Node& node = graph_.nodes[index];
+    if (outer != nullptr || (!node.outputs.empty() && stored_.is_fixed(node.outputs[0]))) {
+      formats.weights = without_scales(formats.weight_format());
+      formats.activations = without_scales(formats.activation_format());
+      if (formats.output && formats.output->is_scaled()) formats.output.reset();
+    }
+    roles_.push_back(formats.activation_format().is_exact() ? Role::island : Role::narrow);
+  }
+}
+
+void RoundingPlan::find_fused(const Scheme& scheme) {
+  std::vector<std::vector<size_t>> groups;
+  for (const std::string& pattern : scheme.fused_patterns) {
+    for (std::vector<size_t>& nodes : find_structures(graph_, pattern)) groups.push_back(std::move(nodes));
+  }
+  if (scheme.fuse_clamps) {
+    std::unordered_map<std::string, int> readers;
+    for (const ValueInfo& output : graph_.outputs) ++readers[output.name];
+    for (const Node& node : graph_.nodes) {
+      for (const std::string& name : data_read_by(node)) ++readers[name];
+    }
+    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
+      const Node& clamp = graph_.nodes[index];
+      const Node* source =
+          is_any(clamp, {"Relu", "Clip"}) && !clamp.inputs.empty() ? producer(clamp.inputs[0]) : nullptr;
+      if (source != nullptr && (is_product(*source) || source->is("Add")) && readers[clamp.inputs[0]] == 1) {
+        groups.push_back({producers_.at(clamp.inputs[0]), index});
+      }
+    }
+  }
+  // An attention takes over the softmax within it.
+  std::ranges::stable_sort(groups, {}, [](const std::vector<size_t>& nodes) { return nodes.size(); });
+  for (size_t group = 0; group < groups.size(); ++group) {
+    for (const size_t index : groups[group]) fused_group_[index] = group + 1;
+  }
+}
+
+const Node* RoundingPlan::producer(const std::string& tensor) const {
+  const auto found = producers_.find(tensor);
+  return found == producers_.end() ? nullptr : &graph_.nodes[found->second];
 }
 
 RoundingPlan::Role RoundingPlan::role_of_producer(const std::string& tensor) const {
@@ -68,31 +159,120 @@ void RoundingPlan::find_indexing() {
   }
 }
 
-bool RoundingPlan::demands_rounding(size_t node, const std::string& tensor) const {
-  if (roles_[node] != Role::after_cast) return roles_[node] == Role::narrow;
-  return role_of_producer(tensor) == Role::narrow && !stored_.contains(tensor);
+bool RoundingPlan::keeps_range(const Node& node) const {
+  return node.domain.empty() && !node.inputs.empty() && std::ranges::count(scheme_.range_keeping_ops, node.op) != 0;
 }
 
-/// Readers come first, so that a weight's Transpose or Cast can follow the island that alone reads it.
-void RoundingPlan::find_rounded() {
-  for (const ValueInfo& output : graph_.outputs) rounded_.insert(output.name);
-  for (size_t index = graph_.nodes.size(); index-- > 0;) {
+bool RoundingPlan::is_fused_edge(size_t reader, const std::string& tensor) const {
+  const auto from = producers_.find(tensor);
+  return fused_group_[reader] != 0 && from != producers_.end() && fused_group_[from->second] == fused_group_[reader];
+}
+
+void RoundingPlan::find_made() {
+  for (const auto& [name, type] : types_) {
+    if (is_roundable(name)) tensors_[name].made = stored_.is_fixed(name) ? without_scales(default_) : default_;
+  }
+  for (size_t index = 0; index < graph_.nodes.size(); ++index) {
     const Node& node = graph_.nodes[index];
-    if (roles_[index] == Role::narrow &&
-        std::all_of(node.outputs.begin(), node.outputs.end(),
-                    [&](const std::string& name) { return stored_.contains(name) && !rounded_.contains(name); })) {
-      roles_[index] = Role::island;
+    NumberFormat made = roles_[index] == Role::narrow ? without_groups(formats_[index].activation_format()) : kExact;
+    if (made.is_scaled() && keeps_range(node) && is_roundable(node.inputs[0]) && !stored_.contains(node.inputs[0])) {
+      made = tensors_.at(node.inputs[0]).made;
     }
-    for (std::string& name : data_read_by(node)) {
-      if (demands_rounding(index, name)) rounded_.insert(std::move(name));
+    for (const std::string& name : node.outputs) {
+      if (is_roundable(name)) tensors_.at(name).made = formats_[index].output.value_or(made);
     }
   }
 }
 
-bool RoundingPlan::reads_rounded(size_t node, size_t input) const {
+NumberFormat RoundingPlan::wanted_by(size_t index, size_t input) const {
+  const Node& node = graph_.nodes[index];
+  const std::string& tensor = node.inputs[input];
+  if (roles_[index] == Role::after_cast) return stored_.contains(tensor) ? kExact : tensors_.at(tensor).made;
+  const Formats& formats = formats_[index];
+  const std::optional<size_t> weight = stored_.weight_input(node);
+  if (weight == input) return formats.weight_format();
+  const NumberFormat format = formats.activation_format();
+  if (is_product(node) && input < 2) {
+    return scheme_.symmetric_matmul_operands && node.is("MatMul") && !weight ? signed_symmetric(format) : format;
+  }
+  if (is_product(node) && formats.bias == DType::f32) return kExact;
+  if (stored_.is_fixed(tensor) && (is_setting(node, input) || (fused_group_[index] != 0 && !node.is("Add")))) {
+    return without_scales(format);
+  }
+  return without_groups(format);
+}
+
+void RoundingPlan::settle(const std::string& name, const std::optional<NumberFormat>& output) {
+  if (!is_roundable(name)) return;
+  TensorPlan& tensor = tensors_.at(name);
+  if (stored_.is_fixed(name))
+    std::erase_if(tensor.wanted, [](const NumberFormat& format) { return format.is_scaled(); });
+  if (tensor.wanted.empty()) return;
+  for (NumberFormat& format : tensor.wanted) {
+    if (format.is_grouped()) format = tensor.made;
+  }
+  const auto [narrowest, widest] = std::ranges::minmax(tensor.wanted, is_narrower);
+  tensor.held = output.value_or(std::clamp(tensor.made, narrowest, widest, is_narrower));
+  tensor.named = std::min(narrowest, tensor.held, is_narrower);
+  if (tensor.as_output) tensor.named = takes(*tensor.as_output, tensor.held) ? tensor.held : *tensor.as_output;
+}
+
+/// Readers come first, so that a weight's Transpose or Cast can follow the island that alone reads it.
+void RoundingPlan::find_held() {
+  for (const ValueInfo& output : graph_.outputs) {
+    if (!is_roundable(output.name)) continue;
+    TensorPlan& tensor = tensors_.at(output.name);
+    tensor.as_output = tensor.made.is_exact() ? without_scales(default_) : tensor.made;
+    tensor.wanted.push_back(*tensor.as_output);
+  }
+  for (size_t index = graph_.nodes.size(); index-- > 0;) {
+    const Node& node = graph_.nodes[index];
+    if (roles_[index] == Role::indexing) continue;
+    Formats& formats = formats_[index];
+    NumberFormat widest_held = kExact;
+    bool first = true;
+    for (const std::string& name : node.outputs) {
+      settle(name, formats.output);
+      if (!is_roundable(name) || tensors_.at(name).wanted.empty()) continue;
+      widest_held = std::exchange(first, false) ? held_in(name) : std::max(widest_held, held_in(name), is_narrower);
+    }
+    if (roles_[index] == Role::narrow && std::ranges::all_of(node.outputs, [&](const std::string& name) {
+          return stored_.contains(name) && held_in(name).is_exact();
+        })) {
+      roles_[index] = Role::island;
+      formats = {};
+    }
+    if (formats.activation_format().is_scaled() && keeps_range(node) && !first) formats.activations = widest_held;
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      const std::string& name = node.inputs[input];
+      if (!is_roundable(name) || is_index_input(node, input) || is_fused_edge(index, name)) continue;
+      tensors_.at(name).wanted.push_back(wanted_by(index, input));
+    }
+    for (const std::string& name : captured_names(node)) {
+      if (is_roundable(name)) tensors_.at(name).wanted.push_back(without_groups(formats.activation_format()));
+    }
+  }
+  for (const auto& entry : tensors_) {
+    if (producer(entry.first) == nullptr) settle(entry.first, std::nullopt);
+  }
+}
+
+NumberFormat RoundingPlan::held_in(const std::string& tensor) const {
+  return is_roundable(tensor) ? tensors_.at(tensor).held : kExact;
+}
+
+NumberFormat RoundingPlan::named_in(const std::string& tensor) const {
+  return is_roundable(tensor) ? tensors_.at(tensor).named : kExact;
+}
+
+NumberFormat RoundingPlan::read_in(size_t node, size_t input) const {
   const std::string& tensor = graph_.nodes[node].inputs[input];
-  if (!is_rounded(tensor) || roles_[node] == Role::indexing || is_index_input(graph_.nodes[node], input)) return false;
-  return roles_[node] == Role::narrow || role_of_producer(tensor) == Role::narrow;
+  if (!is_roundable(tensor) || roles_[node] == Role::indexing || is_index_input(graph_.nodes[node], input) ||
+      is_fused_edge(node, tensor)) {
+    return kExact;
+  }
+  const NumberFormat wanted = wanted_by(node, input);
+  return takes(wanted, held_in(tensor)) || roles_[node] == Role::after_cast ? held_in(tensor) : wanted;
 }
 
 }  // namespace pdiff

@@ -2,7 +2,6 @@
 
 #include <string>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
 #include "runtime/ops/core/types.h"
@@ -11,7 +10,14 @@
 
 namespace pdiff {
 
+/// Wider floats keep their type, and narrower ones are a quantizer's codes.
+bool has_roundable_type(const ElementTypes& types, const std::string& tensor);
+
 /// Where a policy rounds in one graph, its subgraphs aside.
+///
+/// A tensor is held in its producer's format, but no wider than its widest reader's and no narrower than its narrowest
+/// reader's. A reader that cannot take that format rounds again. Stored tensors go into formats with scales straight
+/// from their exact values.
 class RoundingPlan {
  public:
   enum class Role {
@@ -21,27 +27,58 @@ class RoundingPlan {
     indexing,    // computes only shapes or indices
   };
 
-  RoundingPlan(const Graph& graph, const ElementTypes& types, const Policy& policy);
+  /// `outer` replaces the policy's defaults in a subgraph, where formats with scales are left out.
+  RoundingPlan(const Graph& graph, const ElementTypes& types, const Policy& policy, const Formats* outer = nullptr);
 
   Role role(size_t node) const { return roles_[node]; }
-  /// Whether any reader gets the tensor rounded.
-  bool is_rounded(const std::string& tensor) const { return rounded_.contains(tensor); }
-  /// Whether this input of this node gets the tensor rounded.
-  bool reads_rounded(size_t node, size_t input) const;
+  const Formats& formats(size_t node) const { return formats_[node]; }
+  const StoredTensors& stored() const { return stored_; }
+  /// Null for an input or an initializer.
+  const Node* producer(const std::string& tensor) const;
+
+  NumberFormat held_in(const std::string& tensor) const;
+  /// What this input of this node gets.
+  NumberFormat read_in(size_t node, size_t input) const;
+  /// What the tensor's name stands for: its format as a graph output, or else the narrowest that it has with one scale
+  /// or none.
+  NumberFormat named_in(const std::string& tensor) const;
+  /// Whether the node's outputs keep the range of its first input.
+  bool keeps_range(const Node& node) const;
 
  private:
+  struct TensorPlan {
+    NumberFormat made;                 // its producer's format
+    std::vector<NumberFormat> wanted;  // by its readers
+    std::optional<NumberFormat> as_output;
+    NumberFormat held;
+    NumberFormat named;
+  };
+
+  void assign_formats(const Policy& policy, const Formats* outer);
+  void find_fused(const Scheme& scheme);
   void find_indexing();
   void find_after_casts();
-  void find_rounded();
-  bool demands_rounding(size_t node, const std::string& tensor) const;
+  void find_made();
+  void find_held();
+  void settle(const std::string& tensor, const std::optional<NumberFormat>& output);
+  bool is_roundable(const std::string& tensor) const { return has_roundable_type(types_, tensor); }
+  bool is_fused_edge(size_t reader, const std::string& tensor) const;
+  NumberFormat wanted_by(size_t node, size_t input) const;
   Role role_of_producer(const std::string& tensor) const;
 
   const Graph& graph_;
   const ElementTypes& types_;
-  std::vector<Role> roles_;
-  std::unordered_map<std::string_view, size_t> producers_;
+  const Scheme& scheme_;
   StoredTensors stored_;
-  std::unordered_set<std::string> rounded_;
+  NumberFormat default_;
+  std::vector<Role> roles_;
+  std::vector<Formats> formats_;
+  std::vector<size_t> fused_group_;  // by node; 0 for none
+  std::unordered_map<std::string_view, size_t> producers_;
+  std::unordered_map<std::string, TensorPlan> tensors_;
 };
+
+/// Whether the node's small integers stand for real numbers.
+bool is_quantized(const Node& node);
 
 }  // namespace pdiff

@@ -24,13 +24,19 @@ bool has_two_axes(const Weight& weight) {
 /// A copy that forgets the weights it reads.
 Graph with_own_weights(Graph graph) {
   for (auto& [name, weight] : graph.initializers) {
-    weight = Weight(
-        weight.type(), [shared = weight] { return shared.read_once(); }, nullptr);
+    const auto load = [shared = weight] { return read_through(shared); };
+    weight = Weight(weight.type(), load, nullptr);
   }
   return graph;
 }
 
 }  // namespace
+
+Tensor read_through(const Weight& weight) {
+  Tensor tensor = weight.read_once();
+  if (tensor.size() != 0) tensor.will_read();
+  return tensor;
+}
 
 bool is_any(const Node& node, std::initializer_list<std::string_view> ops) {
   return std::ranges::any_of(ops, [&](std::string_view op) { return node.is(op); });
@@ -56,7 +62,7 @@ std::vector<std::string> data_read_by(const Node& node) {
 StoredTensors::StoredTensors(const Graph& graph) : graph_(graph) {
   for (const auto& [name, weight] : graph.initializers) tensors_[name] = {has_two_axes(weight)};
   for (const Node& node : graph.nodes) {
-    if (!node.is("Constant") && !only_rearranges(node)) continue;
+    if (!node.is("Constant") && !only_rearranges(node) && !node.has(kStoredAttribute)) continue;
     const std::vector<std::string> data = data_read_by(node);
     if (!std::ranges::all_of(data, [&](const std::string& name) { return contains(name); })) continue;
     const Weight* value = node.is("Constant") ? node.find<Weight>("value") : nullptr;
@@ -79,18 +85,7 @@ Weight StoredTensors::value(const std::string& name) const {
   const Node* producer = tensors_.at(name).producer;
   if (producer == nullptr) return graph_.initializers.at(name);
   if (producer->is("Constant") && producer->has("value")) return producer->get<Weight>("value");
-  Graph part{.outputs = {{.name = name}}};
-  std::set<const Node*> nodes;
-  for (std::vector<std::string> pending{name}; !pending.empty();) {
-    const std::string tensor = std::move(pending.back());
-    pending.pop_back();
-    const Node* node = tensors_.at(tensor).producer;
-    if (node == nullptr) part.initializers.emplace(tensor, graph_.initializers.at(tensor));
-    if (node == nullptr || !nodes.insert(node).second) continue;
-    for (std::string& input : names_read_by(*node)) pending.push_back(std::move(input));
-  }
-  for (const Node* node : nodes) part.nodes.push_back(*node);
-  return computed_weight(std::move(part));
+  return computed_weight(graph_, name, [&](const std::string& tensor) { return tensors_.at(tensor).producer; });
 }
 
 std::optional<size_t> StoredTensors::weight_input(const Node& node) const {
@@ -100,14 +95,33 @@ std::optional<size_t> StoredTensors::weight_input(const Node& node) const {
   return std::nullopt;
 }
 
-Weight computed_weight(Graph graph) {
-  const TensorType type = infer_output_types(with_own_weights(graph), {}).at(0);
-  const auto load = [type, part = std::move(graph)] {
+Weight computed_weight(const Graph& graph, const std::string& name,
+                       const std::function<const Node*(const std::string&)>& producer_of) {
+  Graph part{.outputs = {{.name = name}}};
+  std::set<const Node*> nodes;
+  for (std::vector<std::string> pending{name}; !pending.empty();) {
+    const std::string tensor = std::move(pending.back());
+    pending.pop_back();
+    const Node* node = producer_of(tensor);
+    if (node == nullptr) part.initializers.emplace(tensor, graph.initializers.at(tensor));
+    if (node == nullptr || !nodes.insert(node).second) continue;
+    for (std::string& input : names_read_by(*node)) pending.push_back(std::move(input));
+  }
+  for (const Node* node : nodes) part.nodes.push_back(*node);
+  const TensorType type = infer_output_types(with_own_weights(part), {}).at(0);
+  const auto load = [type, part = std::move(part)] {
     const Graph own = with_own_weights(part);
     Program program;
     return convert(prim::read(Lowering(program, own).lower_graph().at(0).value), type.dtype);
   };
   return {type, load, nullptr};
+}
+
+OperandAxes operand_axes(const Node& product, size_t input) {
+  if (product.is("Conv")) return {1, 0};
+  if (product.is("ConvTranspose")) return input == 0 ? OperandAxes{1, 0} : OperandAxes{0, 1};
+  const bool transposed = product.get_int(input == 0 ? "transA" : "transB", 0) != 0;
+  return (input == 0) != transposed ? OperandAxes{-1, -2} : OperandAxes{-2, -1};
 }
 
 }  // namespace pdiff

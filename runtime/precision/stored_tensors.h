@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -10,6 +11,9 @@
 #include "runtime/graph/graph.h"
 
 namespace pdiff {
+
+/// Marks a node of ours whose result counts as stored if its inputs do.
+inline constexpr std::string_view kStoredAttribute = "pdiff.stored";
 
 bool is_any(const Node& node, std::initializer_list<std::string_view> ops);
 /// MatMul, Gemm, Conv or ConvTranspose.
@@ -45,7 +49,19 @@ class StoredTensors {
   std::unordered_map<std::string, Entry> tensors_;
 };
 
-/// The one output of a graph without inputs, computed whenever it is read, in its declared type.
-Weight computed_weight(Graph graph);
+/// A tensor that depends on initializers alone, computed whenever it is read, in its declared type.
+Weight computed_weight(const Graph& graph, const std::string& name,
+                       const std::function<const Node*(const std::string&)>& producer_of);
+
+/// The weight's elements, without keeping them in memory afterwards.
+Tensor read_through(const Weight& weight);
+
+/// Negative axes count from the end.
+struct OperandAxes {
+  int64_t summed = 0;
+  int64_t channel = 0;  // of a weight: the one that becomes the output's channels
+};
+
+OperandAxes operand_axes(const Node& product, size_t input);
 
 }  // namespace pdiff

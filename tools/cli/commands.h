@@ -15,5 +15,6 @@ void add_bench(Command& root);
 void add_inspect(Command& root);
 void add_bake_rope(Command& root);
 void add_optimize(Command& root);
+void add_convert(Command& root);
 
 }  // namespace pdiff::cli

@@ -61,6 +61,7 @@ void add_compare(Command& root) {
   root.option(
       "--tensors", "WHICH", [&](const std::string& name) { options.tensors = tensor_scope_named(name); },
       "What is compared: outputs, layers (the default) or all");
+  root.flag("--per-layer", options.per_layer, "Also measure each layer's own error, fed the reference's inputs");
   root.option(
       "--min-sqnr", "DB", [&](const std::string& text) { options.gate.min_sqnr_db = parse_number(text); },
       "The least SQNR that each output needs");

@@ -28,6 +28,7 @@ int main(int argc, char** argv) {
       add_inspect(root);
       add_bake_rope(root);
       add_optimize(root);
+      add_convert(root);
     });
   } catch (const std::bad_alloc&) {
     fmt::print(stderr, "precision-diff: out of memory\n");

@@ -7,6 +7,7 @@
 #include "kernels/isa.h"
 #include "kernels/parallel.h"
 #include "runtime/graph/error.h"
+#include "runtime/precision/policy_file.h"
 
 namespace pdiff::cli {
 namespace {
@@ -55,11 +56,42 @@ std::pair<std::string, std::string> parse_assignment(const std::string& text) {
 void add_policy_options(Command& command, PolicyOptions& options) {
   command.group("Precision");
   command.option(
-      "--precision", "P", [&](const std::string& name) { options.precision = name; }, "fp32, bf16 or fp16");
+      "--precision", "P", [&](const std::string& name) { options.precision = name; },
+      "fp32, bf16, fp16, fp8, fp8-e5m2, u16, s16, u8, int8, int4, mxfp8, mxfp4 or nvfp4");
+  command.option(
+      "--policy", "FILE",
+      [&](const std::string& path) {
+        require(!options.base, "give one policy file or vendor's config");
+        options.base = load_policy(path);
+      },
+      "Formats by node, from a JSON file");
   command.repeated(
       "--keep-fp32", "PATTERN", [&](const std::string& pattern) { options.keep_fp32.push_back(pattern); },
-      "Keep nodes in float32, by name, scope or operator type");
+      "Keep nodes in float32, by name, scope, operator type, or as rmsnorm, layernorm, softmax or rope");
   command.flag("--keep-casts", options.keep_casts, "Honour the graph's Casts to float32");
+  command.flag("--linear-only", options.linear_only, "Round only the inputs and weights of linear layers");
+  command.option(
+      "--weights", "P", [&](const std::string& name) { options.formats.weights = weight_format_named(name); },
+      "The weights of linear layers, such as int8:tensor or int4:block32");
+  command.option(
+      "--bias", "P", [&](const std::string& name) { options.formats.bias = bias_named(name); }, "fp32 or int32");
+  command.option(
+      "--accumulator", "P", [&](const std::string& name) { options.formats.accumulator = accumulator_named(name); },
+      "fp32, fp16 or bf16, for sums of float products");
+  command.repeated(
+      "--calibration", "PATH", [&](const std::string& path) { options.calibration.push_back(path); },
+      "Samples to take ranges from, or a .json of ranges; the inputs by default");
+  command.option(
+      "--calibration-method", "M",
+      [&](const std::string& name) { options.calibration_method = calibration_method_named(name); },
+      "minmax (the default), percentile, mse or kl");
+  command.option(
+      "--percentile", "X", [&](const std::string& text) { options.percentile = parse_number(text); },
+      "The share of the values that a range holds; 99.999 by default");
+  command.option("--save-ranges", "FILE", options.save_ranges, "Write the ranges as a .json for --calibration");
+  command.option(
+      "--smooth", "STRENGTH", [&](const std::string& text) { options.smoothing_strength = parse_number(text); },
+      "SmoothQuant, from 0 to 1; 0.5 is usual");
 }
 
 void add_input_options(Command& command, InputOptions& options) {

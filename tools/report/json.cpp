@@ -44,25 +44,35 @@ Json tensor_json(const TensorDrift& tensor) {
   const auto error = [&](double value) {
     return statistics.nonfinite_mismatches > 0 ? kLargest : std::min(value, kLargest);
   };
-  const double sqnr = statistics.sqnr_db();
-  return {{"name", tensor.name},
-          {"node", tensor.node},
-          {"op", tensor.op},
-          {"scope", tensor.scope},
-          {"partner", tensor.partner},
-          {"shape", tensor.shape},
-          {"sqnr_db", std::isinf(sqnr) && sqnr > 0 ? Json() : Json(std::max(kLostDecibels, sqnr))},
-          {"cosine", statistics.cosine()},
-          {"mse", error(statistics.mse())},
-          {"max_abs_error", error(statistics.max_abs_error)},
-          {"range", range(statistics.candidate)},
-          {"reference_range", range(statistics.reference)},
-          {"count", statistics.count},
-          {"nan", statistics.candidate.nans},
-          {"infinite", statistics.candidate.infinities},
-          {"nonfinite_mismatches", statistics.nonfinite_mismatches},
-          {"clipped", tensor.losses.clipped},
-          {"flushed", tensor.losses.flushed}};
+  const auto decibels = [&](double sqnr) {
+    return std::isinf(sqnr) && sqnr > 0 ? Json() : Json(std::max(kLostDecibels, sqnr));
+  };
+  Json json{{"name", tensor.name},
+            {"node", tensor.node},
+            {"op", tensor.op},
+            {"scope", tensor.scope},
+            {"partner", tensor.partner},
+            {"shape", tensor.shape},
+            {"sqnr_db", decibels(statistics.sqnr_db())},
+            {"cosine", statistics.cosine()},
+            {"mse", error(statistics.mse())},
+            {"max_abs_error", error(statistics.max_abs_error)},
+            {"range", range(statistics.candidate)},
+            {"reference_range", range(statistics.reference)},
+            {"count", statistics.count},
+            {"nan", statistics.candidate.nans},
+            {"infinite", statistics.candidate.infinities},
+            {"nonfinite_mismatches", statistics.nonfinite_mismatches},
+            {"clipped", tensor.losses.clipped},
+            {"flushed", tensor.losses.flushed}};
+  if (!tensor.format.empty()) json["format"] = tensor.format;
+  if (tensor.scale != 0) json.update({{"scale", tensor.scale}, {"zero_point", tensor.zero_point}});
+  if (const auto& own = tensor.own) {
+    json["own"] = {{"sqnr_db", decibels(own->sqnr_db())},
+                   {"cosine", own->cosine()},
+                   {"mse", own->nonfinite_mismatches > 0 ? kLargest : std::min(own->mse(), kLargest)}};
+  }
+  return json;
 }
 
 Json optional_text(const std::string& text) { return text.empty() ? Json() : Json(text); }

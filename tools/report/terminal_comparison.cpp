@@ -79,6 +79,25 @@ void add_worst_layers(Page& page, const RunReport& run, const Gate& gate, size_t
   page.table("<><<<<", std::move(rows));
 }
 
+/// The layers that add the most error by themselves, one of each family.
+void add_own_errors(Page& page, const RunReport& run, size_t most) {
+  std::multimap<double, const TensorDrift*> ranked;
+  for (const TensorDrift& tensor : run.tensors) {
+    if (tensor.own) ranked.emplace(tensor.own->sqnr_db(), &tensor);
+  }
+  std::map<std::string, int> alike;
+  Rows rows;
+  for (const auto& [sqnr, tensor] : ranked) {
+    if (rows.size() == most || alike[family_of(*tensor)]++ > 0) continue;
+    rows.push_back({{rows.empty() ? "by itself" : ""},
+                    {format_decibels(sqnr)},
+                    {tensor->op},
+                    {layer_name(tensor->node, tensor->op, tensor->scope)},
+                    {format_decibels(sqnr_of(*tensor)) + " end to end", Tone::faint}});
+  }
+  if (!rows.empty()) page.table("<><<<", std::move(rows));
+}
+
 void add_finding(Page& page, const Finding& finding, const Remedy& remedy, bool name_sample) {
   page.paragraph({fmt::format("  {}  ", name_of(finding.kind)), Tone::bad}, place_of(finding, name_sample),
                  Tone::heading);
@@ -109,6 +128,7 @@ void add_details(Page& page, const Comparison& comparison, const RunReport& run,
   page.paragraph({"  drift starts  "}, drift_start_of(run, comparison.gate));
   add_worst_layers(page, run, comparison.gate,
                    std::clamp(room - std::min(room, shown * kLinesOfFinding), kFewestLayers, kMostLayers));
+  add_own_errors(page, run, kMostLayers);
 }
 
 }  // namespace

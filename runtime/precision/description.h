@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/precision/policy.h"
+
+namespace pdiff {
+
+/// What a report should say about the policy: its formats, rounding points and sums.
+std::vector<std::string> describe(const Policy& policy);
+
+}  // namespace pdiff
