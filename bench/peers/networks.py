@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 WIDTH, LAYERS, HEADS, KV_HEADS, HEAD_DIM, HIDDEN, VOCABULARY = 576, 30, 9, 3, 64, 1536, 49152
+FREQUENCIES = (1e5 ** -(torch.arange(0, HEAD_DIM, 2) / HEAD_DIM)).repeat(2)
 
 
 def rms_norm(x: Tensor, gain: Tensor) -> Tensor:
@@ -49,8 +50,8 @@ class SmolLm(nn.Module):
     def forward(self, ids: Tensor, *past: Tensor) -> tuple[Tensor, ...]:
         start = past[0].shape[2] if past else 0
         keys = torch.arange(start + ids.shape[1])
-        angle = keys[start:, None] * 1e5 ** -(torch.arange(0, HEAD_DIM, 2) / HEAD_DIM).repeat(2)
-        mask = torch.where(keys[None] > keys[start:, None], -1e4, 0.0)
+        angle = keys[start:, None].float() * FREQUENCIES
+        mask = (keys[None] > keys[start:, None]).float() * -1e4
         x, present = self.embedding(ids), []
         for index, layer in enumerate(self.layers):
             x, *cache = layer(x, angle, mask, past[2 * index : 2 * index + 2])

@@ -15,36 +15,78 @@ namespace pdiff {
 namespace {
 
 constexpr int64_t kMiB = 1 << 20;
-constexpr int64_t kPooledFrom = 64 << 10;  // below this, the C library's allocator already reuses memory
-constexpr int64_t kHugePage = 2 * kMiB;
+constexpr int64_t kUnit = 64 << 10;  // whole pages on every system
+#ifdef PDIFF_SANITIZE
+constexpr int64_t kPooledFrom = INT64_MAX;  // the sanitizer guards only what it allocates
+#else
+constexpr int64_t kPooledFrom = kUnit;  // below this, the C library's allocator already reuses memory
+#endif
 constexpr std::align_val_t kCacheLine{64};
+
+int64_t round_up(int64_t bytes, int64_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+/// Cuts large buffers from mapped regions and joins them again when they are freed, so that pages which one size of
+/// tensor has touched serve every other.
+class Arena {
+ public:
+  std::byte* take(int64_t bytes) {
+    auto fit = std::find_if(idle_.begin(), idle_.end(), [&](const auto& block) { return block.second >= bytes; });
+    if (fit == idle_.end()) fit = grow(bytes);
+    const auto [data, size] = *fit;
+    idle_.erase(fit);
+    if (size > bytes) idle_.emplace(data + bytes, size - bytes);
+    return data;
+  }
+
+  void give_back(std::byte* data, int64_t bytes) {
+    auto block = idle_.emplace(data, bytes).first;
+    if (block != idle_.begin() && std::prev(block)->first + std::prev(block)->second == data) --block;
+    for (auto next = std::next(block); next != idle_.end() && block->first + block->second == next->first;) {
+      block->second += next->second;
+      next = idle_.erase(next);
+    }
+  }
+
+  void unmap_idle(int64_t from_bytes) {
+    std::erase_if(
+        idle_, [&](const auto& block) { return block.second >= from_bytes && munmap(block.first, block.second) == 0; });
+  }
+
+ private:
+  using Blocks = std::map<std::byte*, int64_t>;
+
+  Blocks::iterator grow(int64_t bytes) {
+    constexpr int64_t kHugePage = 2 * kMiB;
+    constexpr int64_t kRegion = 512 * kMiB;  // address space only, until it is touched
+    unmap_idle(kRegion / 16);                // too small for the sizes that now occur
+    const int64_t size = round_up(std::max(bytes, kRegion), kHugePage);
+    void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    require(data != MAP_FAILED, "out of memory for a tensor of {} MiB", bytes / kMiB);
+#ifdef MADV_HUGEPAGE
+    madvise(data, size, MADV_HUGEPAGE);
+#endif
+    return idle_.emplace(static_cast<std::byte*>(data), size).first;
+  }
+
+  Blocks idle_;
+};
 
 class Pool {
  public:
-  struct Buffer {
-    std::byte* data;
-    int64_t capacity;
-  };
-
-  Buffer take(int64_t bytes) {
+  std::byte* take(int64_t bytes) {
     const std::lock_guard lock(mutex_);
     require(bytes <= limit_ - live_, "a tensor of {} MiB does not fit in the memory limit of {} MiB", bytes / kMiB,
             limit_ / kMiB);
-    const Buffer buffer = bytes < kPooledFrom
-                              ? Buffer{static_cast<std::byte*>(::operator new(bytes, kCacheLine)), bytes}
-                              : reuse_or_map(bytes);
-    live_ += buffer.capacity;
+    void* data = bytes < kPooledFrom ? ::operator new(bytes, kCacheLine) : arena_.take(round_up(bytes, kUnit));
+    live_ += bytes;
     peak_ = std::max(peak_, live_);
-    return buffer;
+    return static_cast<std::byte*>(data);
   }
 
-  void give_back(Buffer buffer) {
+  void give_back(std::byte* data, int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    live_ -= buffer.capacity;
-    if (buffer.capacity < kPooledFrom) return ::operator delete(buffer.data, kCacheLine);
-    // Ahead of its equals: the buffer freed last is the likeliest to be in cache.
-    idle_.emplace_hint(idle_.lower_bound(buffer.capacity), buffer.capacity, buffer.data);
-    idle_bytes_ += buffer.capacity;
+    live_ -= bytes;
+    bytes < kPooledFrom ? ::operator delete(data, kCacheLine) : arena_.give_back(data, round_up(bytes, kUnit));
   }
 
   int64_t limit() const { return limit_; }
@@ -56,34 +98,8 @@ class Pool {
   }
 
  private:
-  Buffer reuse_or_map(int64_t bytes) {
-    if (const auto fit = idle_.lower_bound(bytes); fit != idle_.end() && fit->first <= 2 * bytes) return remove(fit);
-    // Idle buffers of sizes that no longer occur must not pile up.
-    const int64_t peak = std::max(peak_, live_ + bytes);
-    while (!idle_.empty() && live_ + bytes + idle_bytes_ > peak + peak / 2 + 32 * kMiB) {
-      const Buffer stale = remove(std::prev(idle_.end()));
-      munmap(stale.data, stale.capacity);
-    }
-    const int64_t unit = bytes >= kHugePage ? kHugePage : kPooledFrom;
-    const int64_t capacity = (bytes + unit - 1) / unit * unit;
-    void* data = mmap(nullptr, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    require(data != MAP_FAILED, "out of memory for a tensor of {} MiB", bytes / kMiB);
-#ifdef MADV_HUGEPAGE
-    madvise(data, capacity, MADV_HUGEPAGE);
-#endif
-    return {static_cast<std::byte*>(data), capacity};
-  }
-
-  Buffer remove(std::multimap<int64_t, std::byte*>::iterator entry) {
-    const Buffer buffer{entry->second, entry->first};
-    idle_bytes_ -= buffer.capacity;
-    idle_.erase(entry);
-    return buffer;
-  }
-
   std::mutex mutex_;
-  std::multimap<int64_t, std::byte*> idle_;
-  int64_t idle_bytes_ = 0;
+  Arena arena_;
   int64_t live_ = 0;
   int64_t peak_ = 0;
   int64_t limit_ = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
@@ -96,15 +112,16 @@ Pool& pool() {
 
 class PooledStorage : public Storage {
  public:
-  explicit PooledStorage(int64_t bytes) : buffer_(pool().take(bytes)) {}
+  explicit PooledStorage(int64_t bytes) : data_(pool().take(bytes)), bytes_(bytes) {}
   PooledStorage(const PooledStorage&) = delete;
   PooledStorage& operator=(const PooledStorage&) = delete;
-  ~PooledStorage() override { pool().give_back(buffer_); }
+  ~PooledStorage() override { pool().give_back(data_, bytes_); }
 
-  std::byte* data() const { return buffer_.data; }
+  std::byte* data() const { return data_; }
 
  private:
-  Pool::Buffer buffer_;
+  std::byte* data_;
+  int64_t bytes_;
 };
 
 }  // namespace

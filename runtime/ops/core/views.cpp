@@ -22,13 +22,15 @@ Value marked_exact(Value x, const Rounding& rounding) {
   return x;
 }
 
+int64_t checked_index(int64_t index, int64_t size) {
+  require(index >= -size && index < size, "index {} is out of range for an axis of size {}", index, size);
+  return index < 0 ? index + size : index;
+}
+
 void gather_slices(const Tensor& data, const Tensor& indices, int64_t axis, Tensor& result) {
   const int64_t size = data.shape()[axis];
   std::vector<int64_t> rows = to_ints(indices);
-  for (int64_t& row : rows) {
-    require(row >= -size && row < size, "index {} is out of range for an axis of size {}", row, size);
-    if (row < 0) row += size;
-  }
+  for (int64_t& row : rows) row = checked_index(row, size);
   const int64_t inner = element_count(std::span(data.shape()).subspan(axis + 1));
   const int64_t count = std::ssize(rows);
   visit_size(data.dtype(), [&]<class T>(T) {
@@ -173,6 +175,11 @@ Value gather(Value x, Value indices, int64_t axis) {
   }
   Shape shape = x.shape();
   shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
+  // One known index picks a slice, which is a view.
+  if (indices.size() == 1 && buffer_of(indices).fixed) {
+    const int64_t row = checked_index(to_ints(read(indices))[0], x.dim(axis));
+    return reshape(slice(x, axis, row, 1), std::move(shape));
+  }
   const Value result = compute({x, indices}, {x.dtype(), std::move(shape)}, [axis](auto inputs, auto outputs) {
     gather_slices(inputs[0], inputs[1], axis, outputs[0]);
   });
