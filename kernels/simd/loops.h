@@ -32,6 +32,13 @@ PDIFF_INLINE Floats pad(Floats x, float filler, Part lanes) {
   return select(first_lanes(lanes.count), x, Floats(filler));
 }
 
+/// Asks for the line `offset` elements after `base`, which need not lie in the same array.
+template <class T>
+PDIFF_INLINE void prefetch(const T* base, int64_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(T)));
+}
+
 /// Calls `body(index, lanes)` along a row.
 template <class Body>
 inline void for_each_vector(int64_t count, Body body) {

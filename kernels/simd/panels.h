@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/gemm_kernels.h"
-#include "kernels/simd/simd.h"
+#include "kernels/simd/loops.h"
 
 namespace pdiff::kernels::PDIFF_ISA {
 
@@ -27,13 +27,6 @@ PDIFF_INLINE void with_constant_rows(int64_t rows, const Body& body) {
     if (rows < limit) return with_constant_rows<limit - 1>(rows, body);
   }
   body(std::integral_constant<int, limit>{});
-}
-
-/// Asks for the line `offset` elements after `base`, which need not lie in the same array.
-template <class T>
-PDIFF_INLINE void prefetch(const T* base, int64_t offset) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(T)));
 }
 
 template <class T>

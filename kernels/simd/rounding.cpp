@@ -10,9 +10,14 @@ static_assert(Arch::supported(), "the compiler's flags do not enable this ISA");
 
 PDIFF_KERNEL void round_rows(const Rounding& rounding, const float* x, int64_t x_stride, Matrix y, Extent extent,
                              LossCounts* losses) {
+  // Weights come straight from memory, in runs that are too short for the hardware to see them coming.
+  constexpr int64_t kAhead = 1024;
+  const int64_t ahead =
+      extent.rows == 1 || extent.cols == 0 ? kAhead : (kAhead + extent.cols - 1) / extent.cols * x_stride;
   with_rounder(rounding, losses, [&](const auto rounder, auto& tally) {
     for (int64_t row = 0; row < extent.rows; ++row, x += x_stride, y.data += y.row_stride) {
       for_each_vector(extent.cols, [&](int64_t i, auto lanes) {
+        prefetch(x, ahead + i);
         const Floats value = load(x + i, lanes);
         store(y.data + i, rounder(value, value, tally), lanes);
       });
