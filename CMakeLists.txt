@@ -5,6 +5,7 @@ option(PDIFF_BUILD_RUNTIME "Build the runtime and the command, not only the kern
 option(PDIFF_BUILD_TESTS "Build the tests" OFF)
 option(PDIFF_BUILD_BENCHMARKS "Build the microbenchmarks" OFF)
 option(PDIFF_BUILD_FUZZERS "Build the libFuzzer targets, which need clang" OFF)
+option(PDIFF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -23,6 +24,12 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-missing-field-initializers)
 # GCC 12 reports overlaps in std::string's own code that cannot happen (bug 105329).
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+
+if(PDIFF_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_definitions(PDIFF_SANITIZE _GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 add_subdirectory(kernels)
 if(PDIFF_BUILD_RUNTIME)
