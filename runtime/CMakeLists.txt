@@ -2,13 +2,15 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(libjpeg-turbo REQUIRED)
+find_package(PNG REQUIRED)
 # Only its own config file knows what a current protobuf links to, and Debian's ships none.
 find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)
   find_package(Protobuf REQUIRED)
 endif()
 find_package(ONNX REQUIRED)
-set(file_libraries LibArchive::LibArchive protobuf::libprotobuf
+set(file_libraries LibArchive::LibArchive libjpeg-turbo::turbojpeg PNG::PNG protobuf::libprotobuf
   $<IF:$<TARGET_EXISTS:ONNX::onnx_proto>,ONNX::onnx_proto,onnx_proto>)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)

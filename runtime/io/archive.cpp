@@ -74,9 +74,10 @@ void ArchiveReader::read(const std::function<void(std::string_view)>& consume) {
   }
 }
 
-ZipWriter::ZipWriter(const std::string& path) : file_(path), archive_(archive_write_new(), archive_write_free) {
+ArchiveWriter::ArchiveWriter(const std::string& path, Format format)
+    : file_(path), archive_(archive_write_new(), archive_write_free) {
   const auto write = [](archive*, void* self, const void* data, size_t size) -> la_ssize_t {
-    auto& writer = *static_cast<ZipWriter*>(self);
+    auto& writer = *static_cast<ArchiveWriter*>(self);
     try {  // an exception must not pass through C
       writer.file_.write({static_cast<const char*>(data), size});
       return static_cast<la_ssize_t>(size);
@@ -86,17 +87,18 @@ ZipWriter::ZipWriter(const std::string& path) : file_(path), archive_(archive_wr
     }
   };
   const Utf8Names names;
-  check(archive_write_set_format_zip(archive_.get()) == ARCHIVE_OK &&
-        archive_write_zip_set_compression_store(archive_.get()) == ARCHIVE_OK &&
-        archive_write_set_bytes_per_block(archive_.get(), 0) == ARCHIVE_OK &&
+  check(format == Format::tar ? archive_write_set_format_pax_restricted(archive_.get()) == ARCHIVE_OK
+                              : archive_write_set_format_zip(archive_.get()) == ARCHIVE_OK &&
+                                    archive_write_zip_set_compression_store(archive_.get()) == ARCHIVE_OK);
+  check(archive_write_set_bytes_per_block(archive_.get(), 0) == ARCHIVE_OK &&
         archive_write_open(archive_.get(), this, nullptr, write, nullptr) == ARCHIVE_OK);
 }
 
-void ZipWriter::check(bool succeeded) const {
+void ArchiveWriter::check(bool succeeded) const {
   if (!succeeded) throw Error(error_.empty() ? "cannot write the archive: " + cause_of(archive_.get()) : error_);
 }
 
-void ZipWriter::add(const std::string& name, const std::vector<std::string_view>& pieces) {
+void ArchiveWriter::add(const std::string& name, const std::vector<std::string_view>& pieces) {
   constexpr size_t kMaxPiece = 1 << 30;  // libarchive takes less than 2 GiB at once
   require(name.size() <= UINT16_MAX, "the name '{:.40}...' is too long for a zip archive", name);
   const Utf8Names names;
@@ -116,7 +118,7 @@ void ZipWriter::add(const std::string& name, const std::vector<std::string_view>
   }
 }
 
-void ZipWriter::commit() {
+void ArchiveWriter::commit() {
   check(archive_write_close(archive_.get()) == ARCHIVE_OK);
   file_.commit();
 }

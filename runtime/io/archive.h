@@ -34,10 +34,12 @@ class ArchiveReader {
   std::unique_ptr<archive, int (*)(archive*)> archive_;
 };
 
-/// Writes an uncompressed zip archive, with Zip64 fields where sizes need them.
-class ZipWriter {
+/// Writes an uncompressed archive. A zip gets Zip64 fields where sizes need them.
+class ArchiveWriter {
  public:
-  explicit ZipWriter(const std::string& path);
+  enum class Format { zip, tar };
+
+  ArchiveWriter(const std::string& path, Format format);
 
   void add(const std::string& name, const std::vector<std::string_view>& pieces);
   void commit();

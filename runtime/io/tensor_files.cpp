@@ -58,7 +58,7 @@ std::vector<StoredTensor> read_tensors(const File& file) {
 }
 
 void save_npz(const std::string& path, const std::vector<NamedTensor>& tensors) {
-  ZipWriter zip(path);
+  ArchiveWriter zip(path, ArchiveWriter::Format::zip);
   std::set<std::string_view> saved;  // a graph may list an output twice
   for (const NamedTensor& named : tensors) {
     if (!saved.insert(named.name).second) continue;
