@@ -40,7 +40,9 @@ const Tensor& Weight::tensor() const {
 
 Tensor Weight::read_once() const {
   const std::lock_guard lock(state_->mutex);
-  return state_->tensor.defined() ? state_->tensor : state_->load();
+  Tensor tensor = state_->tensor.defined() ? state_->tensor : state_->load();
+  tensor.will_read();
+  return tensor;
 }
 
 const std::string& Node::label() const { return name.empty() && !outputs.empty() ? outputs.front() : name; }
