@@ -110,7 +110,7 @@ class GraphReader {
       unique = call->prefix + name;
       while (!taken_.insert(unique).second) unique = fmt::format("{}{}_{}", call->prefix, name, ++clashes_);
     }
-    count_inlined_bytes(sizeof unique + unique.size());
+    count_inlined_bytes(sizeof(std::string) + unique.size());
     return unique;
   }
 
