@@ -2,7 +2,12 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 file(GLOB report_sources CONFIGURE_DEPENDS report/*.cpp)
-add_library(pdiff_report STATIC ${report_sources})
+file(GLOB page_files CONFIGURE_DEPENDS report/page/*)
+set(page_header ${CMAKE_CURRENT_BINARY_DIR}/page/page.h)
+add_custom_command(OUTPUT ${page_header} DEPENDS ${page_files} VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${page_header} -P ${CMAKE_CURRENT_SOURCE_DIR}/report/page/embed.cmake)
+add_library(pdiff_report STATIC ${report_sources} ${page_header})
+set_source_files_properties(report/html.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/page)
 target_link_libraries(pdiff_report PUBLIC pdiff::runtime PRIVATE nlohmann_json::nlohmann_json)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)

@@ -27,10 +27,13 @@ struct Cure {
 
   Rewrite rewrite = Rewrite::none;
   int64_t max_length = 0;  // rows of the baked tables
+  std::string format;      // that the clamped mask must suit
   /// The labels of the nodes to keep in float32, in the graph's order.
   std::vector<std::string> keep_fp32;
   /// A few `--keep-fp32` patterns that pick those nodes, and perhaps cheap neighbours.
   std::vector<std::string> patterns;
+  /// Ranges taken from these very inputs would do, and come before the island.
+  bool recalibrate = false;
   /// A file's own types cannot be widened, so the cure for a run as written applies to the reference.
   bool on_reference = false;
   /// The `--precision` to try it in, if not the run's.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/drift/scores.h"
 #include "runtime/drift/signature.h"
 #include "runtime/graph/error.h"
 
@@ -19,8 +20,7 @@ std::unordered_map<std::string_view, const Node*> producers_of(const Graph& grap
 
 }  // namespace
 
-Follower::Follower(const Model& reference, const Executor& leader, const diagnosis::Masks& masks,
-                   const Variant& variant, TensorScope scope)
+Follower::Follower(const Model& reference, const Executor& leader, const Variant& variant, TensorScope scope)
     : reference_(reference),
       leader_(leader),
       variant_(variant),
@@ -30,11 +30,12 @@ Follower::Follower(const Model& reference, const Executor& leader, const diagnos
       producers_(producers_of(variant.model->graph)),
       output_partners_(pair_by_name_or_place(reference.graph.outputs, variant.model->graph.outputs)) {
   const auto reference_producers = producers_of(reference.graph);
+  const auto score_terms = find_score_terms(reference.graph);
   const Partners none;
   for (const auto& [name, partner] : scope == TensorScope::outputs ? none : *variant.partners) {
     const auto producer = reference_producers.find(name);
     Pair& pair = pairs_[producer->first] = make_pair(producer->second, name, partner);
-    pair.may_be_masked = masks.feeds_softmax(name);
+    pair.may_be_masked = score_terms.contains(name);
     pairs_of_partner_[pair.drift.partner].push_back(&pair);
   }
   for (size_t i = 0; i < output_partners_.size(); ++i) {
@@ -107,10 +108,9 @@ void Follower::enqueue(Pair& pair, Side side, Piece piece) {
   pair.queue.push(side, std::move(piece), backlog_, [&](const Piece& reference, const Tensor& own) {
     if (pair.drift.statistics.count == 0) pair.drift.shape = reference.shape;
     kernels::DriftStatistics drift = measure(reference.values, own);
-    const bool masked =
-        pair.may_be_masked && (drift.reference.min <= diagnosis::kMaskLevel || drift.reference.infinities > 0);
+    const bool masked = pair.may_be_masked && (drift.reference.min <= kMaskLevel || drift.reference.infinities > 0);
     if (masked && own.dtype() == DType::f32 && reference.values.dtype() == DType::f32) {
-      drift = diagnosis::measure_unmasked(reference.values.values<float>(), own.values<float>());
+      drift = measure_unmasked(reference.values.values<float>(), own.values<float>());
     }
     pair.drift.statistics.merge(drift);
   });

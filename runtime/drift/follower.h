@@ -4,7 +4,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "runtime/drift/diagnosis/masks.h"
 #include "runtime/drift/piece_queue.h"
 #include "runtime/drift/side_by_side.h"
 #include "runtime/exec/executor.h"
@@ -14,9 +13,8 @@ namespace pdiff {
 /// One run beside the reference. It holds the pieces of either side until their counterparts arrive.
 class Follower {
  public:
-  /// The variant is prepared, and `masks` are the reference's.
-  Follower(const Model& reference, const Executor& leader, const diagnosis::Masks& masks, const Variant& variant,
-           TensorScope scope);
+  /// The variant is prepared.
+  Follower(const Model& reference, const Executor& leader, const Variant& variant, TensorScope scope);
 
   void start(const Sample& sample);
   const Executor& executor() const { return executor_; }

@@ -23,8 +23,8 @@ ExecutorOptions leader_options(const Graph& graph, TensorScope scope) {
 class Runs {
  public:
   Runs(const Model& reference, const std::vector<Variant>& variants, TensorScope scope)
-      : graph_(reference.graph), masks_(reference.graph), leader_(reference, leader_options(reference.graph, scope)) {
-    for (const Variant& variant : variants) followers_.emplace_back(reference, leader_, masks_, variant, scope);
+      : graph_(reference.graph), leader_(reference, leader_options(reference.graph, scope)) {
+    for (const Variant& variant : variants) followers_.emplace_back(reference, leader_, variant, scope);
   }
 
   void run(int64_t index, const Sample& sample, const Progress& progress) {
@@ -73,7 +73,6 @@ class Runs {
   }
 
   const Graph& graph_;
-  diagnosis::Masks masks_;
   Executor leader_;
   std::deque<Follower> followers_;
   std::unordered_set<const std::string*> shown_;

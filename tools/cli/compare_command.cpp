@@ -3,6 +3,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/options.h"
+#include "tools/report/html.h"
 #include "tools/report/json.h"
 #include "tools/report/remedy.h"
 #include "tools/report/terminal.h"
@@ -14,6 +15,7 @@ struct Arguments {
   std::string reference;
   std::string candidate;
   std::string json;
+  std::string html;
   CompareOptions options;
 };
 
@@ -23,6 +25,7 @@ Comparison compare_with_progress(const Arguments& arguments) {
   const std::vector<Model> models = load_runnable(paths);
   ProgressBar bar;
   CompareOptions options = arguments.options;
+  options.details = !arguments.html.empty();
   options.progress = [&](double share) { bar.update(share); };
   return compare(models[0], models.size() > 1 ? &models[1] : nullptr, options);
 }
@@ -38,13 +41,16 @@ Invocation invocation_of(const Command& command, const Arguments& arguments) {
 
 int run(const Command& command, const Arguments& arguments) {
   require(!arguments.reference.empty(), "name a model to compare; see --help");
+  require(arguments.json.empty() || arguments.json != arguments.html, "--json and --html cannot both go to '{}'",
+          arguments.json);
   const Comparison comparison = compare_with_progress(arguments);
   // Files travel to other machines, so only the terminal shows the program's path.
   const Invocation portable = invocation_of(command, arguments);
   Invocation local = portable;
   local.program = invoked_as();
-  if (arguments.json != "-") print(to_text(comparison, local, standard_output_style()));
+  if (arguments.json != "-" && arguments.html != "-") print(to_text(comparison, local, standard_output_style()));
   if (!arguments.json.empty()) write_report(arguments.json, to_json(comparison, portable));
+  if (!arguments.html.empty()) write_report(arguments.html, to_html(comparison, portable));
   return comparison.passed ? kWithinGate : kBeyondGate;
 }
 
@@ -69,6 +75,7 @@ void add_compare(Command& root) {
       "--min-cosine", "C", [&](const std::string& text) { options.gate.min_cosine = parse_number(text); },
       "The least cosine that each output needs");
   root.option("--json", "FILE", arguments->json, "Write the whole report; - is standard output");
+  root.option("--html", "FILE", arguments->html, "Write the report as one page, with charts");
   add_machine_options(root);
   root.action([root, arguments] { return run(root, *arguments); });
 }

@@ -32,12 +32,17 @@ std::string fresh_path(const std::string& model, std::string_view suffix) {
 
 Invocation::Options precision_options(const Cure& cure, const RunReport& run, const Invocation& invocation) {
   Invocation::Options options = invocation.precision;
-  if (!cure.precision.empty()) {
-    std::erase_if(options, [](const auto& option) { return option[0] != "--calibration"; });
-    options.push_back({"--precision", cure.precision});
-  } else if (options.empty() || std::all_of(options.begin(), options.end(),
-                                            [](const auto& option) { return option[0].starts_with("--keep-"); })) {
-    options.insert(options.begin(), {"--precision", run.precision});
+  std::erase_if(options, [&](const auto& option) {
+    const bool holds_old_ranges = option[0] == "--calibration" && option[1].ends_with(".json");
+    return option[0] == "--save-ranges" || (holds_old_ranges && cure.rewrite != Cure::Rewrite::none) ||
+           (!cure.precision.empty() && option[0] != "--calibration");
+  });
+  const bool is_assumed =
+      run.precision == "bf16" && std::none_of(options.begin(), options.end(), [](const auto& option) {
+        return option[0] == "--precision" || option[0] == "--policy";
+      });
+  if (is_assumed || !cure.precision.empty()) {
+    options.insert(options.begin(), {"--precision", cure.precision.empty() ? run.precision : cure.precision});
   }
   return options;
 }
@@ -75,11 +80,17 @@ Remedy remedy_for(const Finding& finding, const RunReport& run, const Invocation
   if (cure.rewrite != Cure::Rewrite::none) {
     const bool bakes = cure.rewrite == Cure::Rewrite::bake_rope;
     const std::string output = fresh_path(patient, bakes ? "baked" : "clamped");
-    return {fmt::format("{} {} {} -o {} {}", program, bakes ? "bake-rope" : "optimize", shell_word(patient),
-                        shell_word(output),
-                        bakes ? fmt::format("--max-length {}", cure.max_length) : "--passes clamp-mask"),
-            comparison_with(output)};
+    return {
+        fmt::format(
+            "{} {} {} -o {} {}", program, bakes ? "bake-rope" : "optimize", shell_word(patient), shell_word(output),
+            bakes ? fmt::format("--max-length {}", cure.max_length) : "--passes clamp-mask --precision " + cure.format),
+        comparison_with(output)};
   }
+  const auto sets_ranges = [](const auto& option) {
+    return option[0].starts_with("--calibration") || option[0] == "--percentile";
+  };
+  if (cure.recalibrate && (std::erase_if(options, sets_ranges) > 0 || cure.on_reference))
+    return {comparison_with(patient)};
   if (cure.patterns.empty() && cure.precision.empty()) return {};
   for (const std::string& pattern : cure.patterns) options.push_back({"--keep-fp32", pattern});
   return {comparison_with(patient)};

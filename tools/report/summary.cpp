@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "tools/report/text.h"
+#include "tools/report/terminal.h"
 
 namespace pdiff {
 namespace {
@@ -21,16 +21,40 @@ std::string title_of(const RunReport& run) {
   return run.model + (run.precision == "as written" ? " " : " in ") + run.precision;
 }
 
-const TensorDrift& worst_output(const RunReport& run, const Gate& gate) {
-  const auto rank = [&](const TensorDrift& t) { return std::pair(gate.admits(t.statistics), t.statistics.sqnr_db()); };
-  return *std::min_element(run.outputs.begin(), run.outputs.end(),
-                           [&](const TensorDrift& a, const TensorDrift& b) { return rank(a) < rank(b); });
+std::vector<const TensorDrift*> worst_outputs(const RunReport& run, const Gate& gate) {
+  std::vector<const TensorDrift*> outputs;
+  outputs.reserve(run.outputs.size());
+  for (const TensorDrift& output : run.outputs) outputs.push_back(&output);
+  const auto rank = [&](const TensorDrift* t) {
+    return std::pair(gate.admits(t->statistics), t->statistics.sqnr_db());
+  };
+  std::stable_sort(outputs.begin(), outputs.end(), [&](auto* a, auto* b) { return rank(a) < rank(b); });
+  return outputs;
+}
+
+std::string casualties_of(const TensorDrift& tensor) {
+  const kernels::DriftStatistics& statistics = tensor.statistics;
+  std::string text;
+  const auto add = [&](int64_t count, std::string_view what) {
+    if (count > 0) text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, what);
+  };
+  add(statistics.candidate.nans - statistics.reference.nans, "NaN");
+  add(statistics.candidate.infinities - statistics.reference.infinities, "infinite");
+  add(tensor.losses.clipped, "clipped");
+  add(tensor.losses.flushed, "flushed");
+  return text;
+}
+
+std::string assumptions_of(const Comparison& comparison) {
+  std::string assumed;
+  for (const std::string& assumption : comparison.assumptions) assumed += assumption + "; ";
+  return fmt::format("{}times are this CPU's ({}), not a device's.", assumed, describe_machine());
 }
 
 std::string verdict_of(const Comparison& comparison) {
   const Gate& gate = comparison.gate;
   const RunReport& run = comparison.runs.back();
-  const TensorDrift& output = worst_output(run, gate);
+  const TensorDrift& output = *worst_outputs(run, gate).front();
   const kernels::DriftStatistics& statistics = output.statistics;
   std::string bounds = gate.min_sqnr_db ? fmt::format("{:g} dB", *gate.min_sqnr_db) : "";
   if (gate.min_cosine) bounds += fmt::format("{}cosine {:g}", bounds.empty() ? "" : " and ", *gate.min_cosine);

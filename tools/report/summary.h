@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "runtime/drift/comparison.h"
 
@@ -11,8 +12,12 @@ namespace pdiff {
 std::string title_of(const RunReport& run);
 /// What follows PASS or FAIL.
 std::string verdict_of(const Comparison& comparison);
-/// One that the gate refuses, if any, and among those the furthest off.
-const TensorDrift& worst_output(const RunReport& run, const Gate& gate);
+/// Those that the gate refuses first, and among those the furthest off.
+std::vector<const TensorDrift*> worst_outputs(const RunReport& run, const Gate& gate);
+/// "3 NaN, 12 clipped": only what the reference lacks.
+std::string casualties_of(const TensorDrift& tensor);
+/// What follows "Assumed:".
+std::string assumptions_of(const Comparison& comparison);
 /// A node's name, after its module path where the name does not hold that.
 std::string layer_name(const std::string& node, const std::string& op, const std::string& scope);
 /// "at layers.1/norm/Pow and 2 more, in sample 'b'".

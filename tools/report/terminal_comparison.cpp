@@ -20,27 +20,13 @@ Cell sqnr_cell(const TensorDrift& tensor, const Gate& gate) {
   return {format_decibels(sqnr_of(tensor)), gate.admits(tensor.statistics) ? Tone::good : Tone::bad};
 }
 
-/// "3 NaN, 12 clipped": only what the reference lacks.
-std::string casualties(const TensorDrift& tensor) {
-  const kernels::DriftStatistics& statistics = tensor.statistics;
-  std::string text;
-  const auto add = [&](int64_t count, std::string_view what) {
-    if (count > 0) text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, what);
-  };
-  add(statistics.candidate.nans - statistics.reference.nans, "NaN");
-  add(statistics.candidate.infinities - statistics.reference.infinities, "infinite");
-  add(tensor.losses.clipped, "clipped");
-  add(tensor.losses.flushed, "flushed");
-  return text;
-}
-
 void add_runs(Page& page, const Comparison& comparison) {
   const bool several = comparison.runs.back().outputs.size() > 1;
   Rows rows{{{"run"}, {several ? "worst output" : "output"}, {"SQNR"}, {"cosine"}, {"max error"}, {"time"}},
             {{comparison.reference + " (reference)"}, {}, {}, {}, {}, {format_seconds(comparison.reference_seconds)}}};
   for (Cell& heading : rows[0]) heading.tone = Tone::faint;
   for (const RunReport& run : comparison.runs) {
-    const TensorDrift& output = worst_output(run, comparison.gate);
+    const TensorDrift& output = *worst_outputs(run, comparison.gate).front();
     rows.push_back({{title_of(run)},
                     {output.name},
                     sqnr_cell(output, comparison.gate),
@@ -74,7 +60,7 @@ void add_worst_layers(Page& page, const RunReport& run, const Gate& gate, size_t
                     {tensor->op},
                     {layer_name(tensor->node, tensor->op, tensor->scope)},
                     {others > 0 ? fmt::format("worst of {}", others + 1) : "", Tone::faint},
-                    {casualties(*tensor), Tone::warning}});
+                    {casualties_of(*tensor), Tone::warning}});
   }
   page.table("<><<<<", std::move(rows));
 }
@@ -157,10 +143,7 @@ std::string to_text(const Comparison& comparison, const Invocation& invocation, 
                    fmt::format("{} {}: {}", name_of(note.kind), place_of(note, false), note.evidence));
   }
   for (const std::string& warning : comparison.warnings) page.paragraph({"Warning: ", Tone::warning}, warning);
-  std::string assumed;
-  for (const std::string& assumption : comparison.assumptions) assumed += assumption + "; ";
-  page.paragraph({"Assumed: ", Tone::faint},
-                 fmt::format("{}times are this CPU's ({}), not a device's.", assumed, describe_machine()), Tone::faint);
+  page.paragraph({"Assumed: ", Tone::faint}, assumptions_of(comparison), Tone::faint);
   return page.text();
 }
 

@@ -69,4 +69,33 @@ bool Aftermath::lasts() const {
   return false;
 }
 
+void Aftermath::prescribe(const std::function<bool(double magnitude)>& fits, Suspicion& suspicion) const {
+  constexpr size_t kLargestIsland = 64;
+  const auto misfits = [&](std::string_view tensor) {
+    const Observation* seen = find(tensor);
+    return seen != nullptr && !fits(peak_of(seen->drift.reference));
+  };
+  // A mean of squares may fit on this sample, but only its root is safe.
+  const auto is_squared = [&](const Node& node) {
+    const std::vector<Dataflow::Use> readers = graph_.readers(node.outputs.front());
+    return node.op.starts_with("Reduce") || (readers.size() == 1 && readers[0].node->is("Sqrt"));
+  };
+  std::vector<const Node*>& island = suspicion.island;
+  if (const Node* maker = graph_.maker(origin().tensor)) island.push_back(maker);
+  for (std::vector wide{graph_.before_rounding(origin().tensor)}; !wide.empty() && island.size() < kLargestIsland;) {
+    const std::string_view tensor = wide.back();
+    wide.pop_back();
+    if (graph_.is_output(tensor) && misfits(tensor)) {
+      island.clear();
+      suspicion.finding.cure.precision = "bf16";
+      return;
+    }
+    for (const Dataflow::Use& use : graph_.readers(tensor)) {
+      if (std::find(island.begin(), island.end(), use.node) != island.end()) continue;
+      island.push_back(use.node);
+      if (is_squared(*use.node) || misfits(use.node->outputs.front())) wide.push_back(use.node->outputs.front());
+    }
+  }
+}
+
 }  // namespace pdiff::diagnosis

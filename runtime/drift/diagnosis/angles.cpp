@@ -14,8 +14,6 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr double kLostRadians = 0.5;  // a sine is then off by half its amplitude
-/// The default gate for 16 bits: sines and cosines that miss it cannot feed an output that meets it.
-constexpr double kSoundTableDb = 26;
 /// A formula rounds a few times. An error of more steps than this came in with its operands.
 constexpr double kMostSteps = 4;
 constexpr int64_t kLeastTableRows = 4096;
@@ -97,7 +95,7 @@ void prescribe(Examination& examination, const Site& site, const Observation& an
     suspicion.island.insert(suspicion.island.end(), chain.nodes.begin(), chain.nodes.end());
     if (node != site.nodes[0]) suspicion.finding.also_at.push_back(node->label());
   }
-  if (!site.chain.reads_integers || site.chain.reads_input || site.chain.is_deep) return;
+  if (!site.chain.reads_integers || !examination.can_bake(*site.nodes[0])) return;
   // The first frequency is usually 1, so the largest angle tells the last position even behind a cache.
   const auto last_position = static_cast<int64_t>(std::min(peak_of(angles.drift.reference), 1e7));
   int64_t rows = std::max(kLeastTableRows, last_position + 1);
@@ -115,17 +113,20 @@ void judge(Examination& examination, const Site& site, const Observation& angles
   const double error_share = phases.error_energy / double(angles.drift.count);
   const double table_db = -10 * std::log10(error_share);
   const auto [lost, frequencies] = phases.count_lost();
-  const bool is_large = peak > 2 * kTurn && angles.drift.max_abs_error <= kMostSteps * step;
-  const bool harms = is_large && table_db < (lost > 0 ? std::max(kSoundTableDb, needed_db) : needed_db);
+  const bool fits_step = angles.drift.max_abs_error <= kMostSteps * step;
+  const bool is_large = peak > 2 * kTurn && (fits_step || !site.chain.is_deep);
+  const bool harms = is_large && table_db < (lost > 0 ? std::max(kSoundFloatDb, needed_db) : needed_db);
   const bool grows = site.chain.reads_integers && !site.chain.is_deep && grid->format;
   if (!harms && !grows && !(is_large && lost > 0)) return;
 
   std::string evidence =
       fmt::format("angle reaches {} rad, where {} steps by {}", figure(peak), grid->name, figure(step));
+  if (!fits_step)
+    evidence += fmt::format(", and its rounded factors put it off by up to {} rad", figure(angles.drift.max_abs_error));
   if (lost > 0 && !site.chain.is_deep) {
     evidence += fmt::format("; {} of {} frequency pairs {} lost", lost, frequencies, lost == 1 ? "is" : "are");
   } else if (harms || lost > 0) {
-    evidence += fmt::format(", and is off by up to {} rad", figure(angles.drift.max_abs_error));
+    if (fits_step) evidence += fmt::format(", and is off by up to {} rad", figure(angles.drift.max_abs_error));
   } else {
     evidence += fmt::format("; it grows with the position, and from {} rad on the step is a whole radian",
                             figure(grid->scale * std::ldexp(1.0, grid->format->mantissa_bits)));
@@ -133,6 +134,10 @@ void judge(Examination& examination, const Site& site, const Observation& angles
   Suspicion& suspicion = examination.report(FindingKind::large_angle, site.nodes[0]->outputs[0],
                                             examination.symptoms().worst_sample(), evidence, *grid);
   suspicion.is_note = !harms;
+  suspicion.is_consequence =
+      !fits_step && std::any_of(site.chain.nodes.begin(), site.chain.nodes.end(), [&](const Node* node) {
+        return examination.symptoms().clipped().contains(node->outputs[0]);
+      });
   suspicion.finding.harm = std::min(error_share, 1.0);
   prescribe(examination, site, angles, suspicion);
 }

@@ -11,6 +11,11 @@ namespace {
 
 using Nodes = std::set<const Node*>;  // of one graph, so in its order
 
+bool is_costly(const Node& node) {
+  return node.op.find("MatMul") != std::string::npos || node.op.find("Conv") != std::string::npos ||
+         node.op.find("Attention") != std::string::npos || is_one_of(node, {"Gemm", "Einsum", "LSTM", "GRU", "RNN"});
+}
+
 Nodes counterparts(const Examination& examination, const std::vector<const Node*>& island, const Dataflow& flow) {
   const Graph& graph = examination.patient().graph;
   const bool is_own = &examination.patient() == examination.variant().model;
@@ -30,7 +35,7 @@ Nodes counterparts(const Examination& examination, const std::vector<const Node*
 }
 
 /// A Cast or Identity inside an island would round what passes through it.
-void close_gaps(Nodes& nodes, const Dataflow& flow) {
+void close_gaps(Nodes& nodes, const Graph& graph, const Dataflow& flow) {
   for (const Node* node : Nodes(nodes)) {
     for (const std::string& input : node->inputs) {
       std::vector<const Node*> gap;
@@ -38,6 +43,16 @@ void close_gaps(Nodes& nodes, const Dataflow& flow) {
       for (; source != nullptr && is_rounding(*source); source = flow.producer(source->inputs[0]))
         gap.push_back(source);
       if (source == nullptr || nodes.contains(source)) nodes.insert(gap.begin(), gap.end());
+    }
+  }
+  // An input is rounded for all of its readers if any lies outside.
+  for (const ValueInfo& input : graph.inputs) {
+    const auto uses = flow.uses(input.name);
+    if (!is_float(input.dtype) ||
+        std::none_of(uses.begin(), uses.end(), [&](const auto& use) { return nodes.contains(use.node); }))
+      continue;
+    for (const Dataflow::Use& use : uses) {
+      if (!is_costly(*use.node) && !is_one_of(*use.node, {"Shape", "Size"})) nodes.insert(use.node);
     }
   }
   // Constants stay exact by themselves when only the island reads them.
@@ -52,11 +67,6 @@ std::string in_any_layer(std::string name) {
       name.replace(dot + 1, end - dot - 1, "*");
   }
   return name;
-}
-
-bool is_costly(const Node& node) {
-  return node.op.find("MatMul") != std::string::npos || node.op.find("Conv") != std::string::npos ||
-         node.op.find("Attention") != std::string::npos || is_one_of(node, {"Gemm", "Einsum", "LSTM", "GRU", "RNN"});
 }
 
 /// Each node is named by the widest of its scope and its label that picks no costly node besides.
@@ -95,7 +105,7 @@ void name_island(const Examination& examination, const std::vector<const Node*>&
   const Graph& graph = examination.patient().graph;
   const Dataflow flow(graph);
   Nodes nodes = counterparts(examination, island, flow);
-  close_gaps(nodes, flow);
+  close_gaps(nodes, graph, flow);
   for (const Node* node : nodes) cure.keep_fp32.push_back(node->label());
   if (cure.rewrite == Cure::Rewrite::none) cure.patterns = patterns_for(graph, nodes);
 }

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "runtime/drift/diagnosis/cures.h"
+#include "runtime/drift/diagnosis/details.h"
 #include "runtime/drift/diagnosis/drift_start.h"
 #include "runtime/drift/diagnosis/faults.h"
 
@@ -16,14 +17,23 @@ using namespace diagnosis;
 void examine(Examination& examination, const RunReport& run, const DiagnosisOptions& options) {
   const bool misses_gate = !options.gate.admits_outputs(run);
   const double needed_db = misses_gate ? options.gate.min_sqnr_db.value_or(0) : 0;
-  examine_angles(examination, Depth::pointed, needed_db);
+  const auto examine_to = [&](Depth depth) {
+    examine_angles(examination, depth, needed_db);
+    examine_mask_constants(examination, depth);
+    examine_underflow(examination, depth);
+    examine_clipping(examination, depth, needed_db);
+    examine_quantized_channels(examination, depth, needed_db);
+    examination.carry_out();
+  };
   examine_overflow(examination);
-  examination.carry_out();
+  examine_score_ranges(examination);
+  examine_collapsed_outputs(examination);
+  examine_to(Depth::pointed);
 
   const bool drifts = misses_gate || !Gate{.min_sqnr_db = options.usual_min_sqnr_db}.admits_outputs(run);
   if (examination.has_findings() || (!drifts && examination.symptoms().ruins().empty())) return;
-  examine_angles(examination, Depth::thorough, needed_db);
-  examination.carry_out();
+  examine_cancellation(examination, needed_db);
+  examine_to(Depth::thorough);
 }
 
 /// The same fault in many layers becomes one: the most harmful or else the first, with a cure for them all.
@@ -56,10 +66,14 @@ std::vector<Suspicion> fold(const Examination& examination) {
     }
     Suspicion& into = folded[first->second];
     into.island.insert(into.island.end(), suspicion->island.begin(), suspicion->island.end());
-    if (finding.node != into.finding.node) into.finding.also_at.push_back(finding.node);
+    into.finding.also_at.push_back(finding.node);
     into.finding.also_at.insert(into.finding.also_at.end(), finding.also_at.begin(), finding.also_at.end());
     into.finding.destroys_output |= finding.destroys_output;
     into.finding.cure.max_length = std::max(into.finding.cure.max_length, finding.cure.max_length);
+  }
+  for (Suspicion& suspicion : folded) {
+    std::unordered_set<std::string> listed{suspicion.finding.node};
+    std::erase_if(suspicion.finding.also_at, [&](const std::string& node) { return !listed.insert(node).second; });
   }
   return folded;
 }
@@ -72,6 +86,10 @@ void diagnose(const Model& reference, const Variant& variant, const Samples& sam
     name_island(examination, suspicion.island, suspicion.finding.cure);
     (suspicion.is_note ? run.notes : run.findings).push_back(std::move(suspicion.finding));
   }
+  std::erase_if(run.notes, [&](const Finding& note) {
+    return std::any_of(run.findings.begin(), run.findings.end(), [&](const Finding& f) { return f.kind == note.kind; });
+  });
+  if (options.details) run.details = collect_details(examination, run);
   // Values that are lost outright explain a ruined part of an output.
   if (!symptoms.ruins().empty() && !run.findings.empty() && run.findings[0].harm > 1) {
     run.findings[0].destroys_output = true;

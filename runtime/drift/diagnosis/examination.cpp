@@ -6,6 +6,8 @@
 #include <cmath>
 #include <utility>
 
+#include "runtime/passes/angle_sites.h"
+
 namespace pdiff::diagnosis {
 
 double peak_of(const kernels::ValueSummary& values) {
@@ -25,7 +27,50 @@ Examination::Examination(const Model& reference, const Variant& variant, const S
       symptoms_(symptoms),
       progress_(progress),
       graph_(reference, variant),
-      masks_(variant.emulated->graph) {}
+      score_terms_(find_score_terms(variant.emulated->graph)) {}
+
+const std::vector<MaskConstant>& Examination::masks() {
+  if (masks_) return *masks_;
+  masks_ = score_terms_.empty() ? std::vector<MaskConstant>() : find_mask_constants(variant_.model->graph);
+  for (const MaskConstant& mask : *masks_) {
+    mask_of_.emplace(graph_.name_in_file(mask.tensor), &mask);
+    for (const std::string& carrier : mask.carriers) mask_of_.emplace(graph_.name_in_file(carrier), &mask);
+    for (const Node* node : graph_.chain_behind(mask.tensor).nodes) {
+      for (const std::string& input : node->inputs) mask_of_.emplace(graph_.name_in_file(input), &mask);
+    }
+  }
+  return *masks_;
+}
+
+const MaskConstant* Examination::mask_in(std::string_view tensor) {
+  if (!feeds_softmax(graph_.before_rounding(tensor)) || masks().empty()) return nullptr;
+  const auto found = mask_of_.find(graph_.name_in_file(tensor));
+  return found != mask_of_.end() ? found->second : nullptr;
+}
+
+bool Examination::can_bake(const Node& node) {
+  if (!bakeable_) {
+    bakeable_.emplace();
+    for (const AngleSite& site : find_angle_sites(patient().graph)) {
+      if (site.kind == AngleSite::Kind::bakeable) bakeable_->insert(patient().graph.nodes[site.node].outputs[0]);
+      if (site.kind != AngleSite::Kind::unproved) continue;
+      bakeable_->clear();
+      break;
+    }
+  }
+  const std::string& output = node.outputs[0];
+  return bakeable_->contains(&patient() == variant_.model ? graph_.name_in_file(output) : graph_.partner(output));
+}
+
+bool Examination::can_clamp_masks() {
+  if (!can_clamp_masks_) {
+    const std::vector<MaskConstant> found =
+        &patient() == variant_.model ? masks() : find_mask_constants(patient().graph);
+    can_clamp_masks_ = !found.empty() &&
+                       std::all_of(found.begin(), found.end(), [](const auto& mask) { return mask.obstacle.empty(); });
+  }
+  return *can_clamp_masks_;
+}
 
 const Observation& Examination::observe(int64_t sample, std::string_view tensor, Visitor visit) {
   return tap(sample, graph_.partner(tensor), tensor, std::move(visit));
@@ -36,7 +81,10 @@ const Observation& Examination::observe_own(int64_t sample, std::string_view ten
 }
 
 const Observation& Examination::tap(int64_t sample, std::string_view partner, std::string_view tensor, Visitor visit) {
+  const Observation*& plain = plain_observations_[{sample, partner, tensor}];
+  if (!visit && plain != nullptr) return *plain;
   Observation& observation = observations_.emplace_back(Observation{.tensor = tensor, .paired = !partner.empty()});
+  plain = &observation;
   if (!graph_.is_float(tensor)) return observation;
   const auto see = [&observation, visit = std::move(visit)](const Stretch& stretch) {
     observation.shape = stretch.shape;
@@ -83,11 +131,13 @@ Suspicion& Examination::report(FindingKind kind, std::string_view tensor, int64_
     finding.op = graph_.stored(tensor) != nullptr ? "initializer" : "input";
   }
   if (!variant_.policy.emulates()) finding.cure = {.on_reference = true, .precision = grid.name};
+  finding.cure.format = grid.name;
   return suspicions_.emplace_back(Suspicion{.finding = std::move(finding)});
 }
 
 bool Examination::has_findings() const {
-  return std::any_of(suspicions_.begin(), suspicions_.end(), [](const Suspicion& s) { return !s.is_note; });
+  return std::any_of(suspicions_.begin(), suspicions_.end(),
+                     [](const Suspicion& s) { return !s.is_note && !s.is_consequence; });
 }
 
 }  // namespace pdiff::diagnosis

@@ -6,10 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "runtime/drift/diagnosis/masks.h"
 #include "runtime/drift/diagnosis/probe.h"
 #include "runtime/drift/diagnosis/run_graph.h"
 #include "runtime/drift/diagnosis/symptoms.h"
+#include "runtime/drift/scores.h"
+#include "runtime/passes/masks.h"
 
 namespace pdiff::diagnosis {
 
@@ -25,6 +26,9 @@ struct Observation {
 
 /// The largest finite magnitude, or 0.
 double peak_of(const kernels::ValueSummary& values);
+
+/// The harm of values that become infinite, NaN or zero.
+inline constexpr double kLostOutright = 2;
 
 /// A finding or a note, before it is folded and its cure is named.
 struct Suspicion {
@@ -44,11 +48,20 @@ class Examination {
               const Progress& progress);
 
   const RunGraph& graph() const { return graph_; }
-  const Masks& masks() const { return masks_; }
   const Symptoms& symptoms() const { return symptoms_; }
   const Variant& variant() const { return variant_; }
   /// The model that a cure would change.
   const Model& patient() const { return variant_.policy.emulates() ? *variant_.model : reference_; }
+
+  bool feeds_softmax(std::string_view tensor) const { return score_terms_.contains(tensor); }
+  /// Of the run's model as written.
+  const std::vector<MaskConstant>& masks();
+  /// The constant whose value the tensor may hold, or null.
+  const MaskConstant* mask_in(std::string_view tensor);
+  /// Whether clamp-mask would change all of the patient's masks.
+  bool can_clamp_masks();
+  /// Whether bake-rope would accept the patient and replace this Sin or Cos.
+  bool can_bake(const Node& node);
 
   /// The result is filled before the next continuation runs.
   const Observation& observe(int64_t sample, std::string_view tensor, Visitor visit = {});
@@ -73,7 +86,12 @@ class Examination {
   const Symptoms& symptoms_;
   const Progress& progress_;
   RunGraph graph_;
-  Masks masks_;
+  std::unordered_set<std::string_view> score_terms_;
+  std::optional<std::vector<MaskConstant>> masks_;  // found on first use, as are the next two
+  std::optional<bool> can_clamp_masks_;
+  std::optional<std::unordered_set<std::string_view>> bakeable_;  // by their outputs
+  std::unordered_map<std::string_view, const MaskConstant*> mask_of_;
+  std::map<std::tuple<int64_t, std::string_view, std::string_view>, const Observation*> plain_observations_;
   std::deque<Observation> observations_;
   std::map<int64_t, std::vector<Tap>> taps_;  // by sample
   std::vector<std::function<void()>> continuations_;

@@ -12,8 +12,20 @@ enum class Depth {
   thorough,
 };
 
-/// `needed_db` is the SQNR that the outputs miss, or 0 if they pass.
+/// The default gate for 16 bits: a tensor that misses it cannot feed an output that meets it.
+inline constexpr double kSoundFloatDb = 26;
+/// A sound 8-bit quantizer gives 35 to 40 dB, so below this it has lost three of its bits.
+inline constexpr double kSoundQuantizerDb = 20;
+
+// `needed_db` is the SQNR that the outputs miss, or 0 if they pass.
 void examine_angles(Examination& examination, Depth depth, double needed_db);
 void examine_overflow(Examination& examination);
+void examine_underflow(Examination& examination, Depth depth);
+void examine_mask_constants(Examination& examination, Depth depth);
+void examine_score_ranges(Examination& examination);
+void examine_clipping(Examination& examination, Depth depth, double needed_db);
+void examine_quantized_channels(Examination& examination, Depth depth, double needed_db);
+void examine_collapsed_outputs(Examination& examination);
+void examine_cancellation(Examination& examination, double needed_db);
 
 }  // namespace pdiff::diagnosis

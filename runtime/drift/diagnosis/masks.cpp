@@ -1,96 +1,186 @@
-#include "runtime/drift/diagnosis/masks.h"
+#include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
+#include <memory>
 
-#include "runtime/drift/diagnosis/run_graph.h"
-#include "runtime/graph/convert.h"
+#include "runtime/drift/diagnosis/faults.h"
 
 namespace pdiff::diagnosis {
 namespace {
 
-/// The inputs whose values a node may hand on to a softmax.
-std::span<const std::string> handed_on(const Node& node) {
-  const std::span<const std::string> inputs = node.inputs;
-  if (inputs.empty()) return inputs;
-  if (is_one_of(node, {"Add", "Sub", "Mul", "Sum", "Min", "Max", "Concat", "ScatterND", "Pad", "Clip"})) return inputs;
-  if (node.op == "Where") return inputs.subspan(1);
-  const bool first = is_rounding(node) || is_rearranging(node) || is_one_of(node, {"Div", "Neg", "Trilu"});
-  return inputs.first(first ? 1 : 0);
+constexpr double kCoarseScoreStep = 0.25;  // weights are then off by up to an eighth
+constexpr double kWidening = 8;            // three bits
+
+/// The nodes from the one that reads the constant to the softmaxes, in the run's graph and its order.
+std::vector<const Node*> path_of(const Examination& examination, const MaskConstant& mask) {
+  const RunGraph& graph = examination.graph();
+  const std::vector<Node>& in_file = examination.variant().model->graph.nodes;
+  std::vector<const Node*> path;
+  for (const std::string& carrier : mask.carriers) path.push_back(graph.maker(carrier));
+  for (const size_t softmax : mask.softmaxes) path.push_back(graph.maker(in_file[softmax].outputs.front()));
+  std::erase(path, nullptr);
+  std::sort(path.begin(), path.end());
+  path.erase(std::unique(path.begin(), path.end()), path.end());
+  return path;
 }
 
-/// The operands that a softmax, or the one inside a fused attention, turns into weights.
-std::vector<std::string_view> scores_read_by(const Node& node) {
-  if (is_one_of(node, {"Softmax", "LogSoftmax"})) return {input_at(node, 0)};
-  if (node.is("Attention")) return {input_at(node, 3)};
-  if (node.op == "GroupQueryAttention") return {input_at(node, 10)};
-  if (is_one_of(node, {"Attention", "MultiHeadAttention"})) return {input_at(node, 5)};
-  return {};
+void prescribe(Examination& examination, const MaskConstant& mask, Suspicion& suspicion) {
+  suspicion.island = examination.graph().chain_behind(mask.tensor).nodes;
+  for (const Node* node : path_of(examination, mask)) suspicion.island.push_back(node);
+  if (examination.can_clamp_masks()) suspicion.finding.cure.rewrite = Cure::Rewrite::clamp_mask;
 }
 
-/// A single huge number counts too, as in (mask - 1) * 1e9.
-std::optional<double> mask_value(const std::vector<double>& values) {
-  if (values.empty()) return std::nullopt;
-  const double low = *std::min_element(values.begin(), values.end());
-  return low <= kMaskLevel || (values.size() == 1 && low >= 1e9) ? std::optional(low) : std::nullopt;
+std::string describe(const MaskConstant& mask) {
+  return fmt::format("the mask constant '{}' ({})", mask.tensor, figure(mask.value));
 }
 
-std::optional<double> mask_value(const Weight& weight) {
-  if (!is_float(weight.type().dtype)) return std::nullopt;
-  if (element_count(weight.type().shape) == 1) return mask_value(to_doubles(weight.tensor()));
-  const Tensor values = convert(weight.read_once(), DType::f32);
-  float low = 0;
-  for (const float value : values.values<float>()) low = std::min(low, value);
-  return mask_value({low});
+/// The format in which a mask turns infinite.
+struct Overflow {
+  Grid grid;
+  bool in_sum = false;  // only once it is added to the scores
+};
+
+void report_constant(Examination& examination, const MaskConstant& mask, const Overflow& overflow,
+                     const std::string& consequence, bool is_note) {
+  const std::string evidence = fmt::format("{} becomes -inf in {}{}; {}", describe(mask), overflow.grid.name,
+                                           overflow.in_sum ? " when the scores are added" : "", consequence);
+  Suspicion& suspicion = examination.report(FindingKind::mask_constant, mask.tensor,
+                                            examination.symptoms().worst_sample(), evidence, overflow.grid);
+  suspicion.is_note = is_note;
+  suspicion.finding.harm = kLostOutright;
+  prescribe(examination, mask, suspicion);
 }
 
-std::optional<double> mask_value(const Node& node) {
-  if (!node.is("Constant") && !node.is("ConstantOfShape")) return std::nullopt;
-  if (const auto* weight = node.find<Weight>("value")) return mask_value(*weight);
-  return mask_value({node.get_float("value_float", 0)});
+/// A node on the mask's path is at fault if it makes NaN from nothing worse than the mask's infinity.
+void look_for_nan(Examination& examination, const MaskConstant& mask, const Overflow& overflow) {
+  struct Step {
+    const Node* node;
+    const Observation* result;
+    std::vector<const Observation*> operands;
+  };
+  const RunGraph& graph = examination.graph();
+  const int64_t sample = examination.symptoms().worst_sample();
+  std::vector<Step> steps;
+  for (const Node* node : path_of(examination, mask)) {
+    if (is_rearranging(*node) || node->is("Where")) continue;
+    steps.push_back({node, &examination.observe(sample, graph.after_rounding(node->outputs.front()))});
+    for (const std::string& input : node->inputs) {
+      if (!graph.has_weights(*node) || graph.stored(input) == nullptr)
+        steps.back().operands.push_back(&examination.observe_own(sample, input));
+    }
+  }
+  examination.then([=, &examination, &mask] {
+    const auto is_clean = [&](const Observation* operand) {
+      const kernels::ValueSummary& values = operand->drift.candidate;
+      return values.nans == 0 && (values.infinities == 0 || examination.mask_in(operand->tensor) != nullptr);
+    };
+    for (const Step& step : steps) {
+      const int64_t nans = step.result->drift.candidate.nans - step.result->drift.reference.nans;
+      if (nans <= 0 || !std::all_of(step.operands.begin(), step.operands.end(), is_clean)) continue;
+      const std::string consequence =
+          examination.mask_in(step.result->tensor) != nullptr
+              ? fmt::format("{} makes {} NaN of it", step.node->label(), nans)
+              : fmt::format("rows that are masked entirely give {} NaN in {}", nans, step.node->label());
+      return report_constant(examination, mask, overflow, consequence, false);
+    }
+  });
+}
+
+/// The range of the scores that no mask hides.
+struct VisibleScores {
+  double floor = 0;
+  float low = std::numeric_limits<float>::infinity();
+  float high = -std::numeric_limits<float>::infinity();
+  bool any_hidden = false;
+
+  void add(std::span<const float> scores) {
+    for (const float score : scores) {
+      any_hidden |= score <= floor;
+      if (score <= floor || !std::isfinite(score)) continue;
+      low = std::min(low, score);
+      high = std::max(high, score);
+    }
+  }
+};
+
+void examine_score_quantizer(Examination& examination, const Node& quantizer, const Grid& grid) {
+  const RunGraph& graph = examination.graph();
+  const int64_t sample = examination.symptoms().worst_sample();
+  const std::string& scores = quantizer.inputs[0];
+  const auto visible = std::make_shared<VisibleScores>(VisibleScores{.floor = grid.low / 2});
+  examination.observe_own(sample, scores, [visible](const Stretch& stretch) { visible->add(stretch.own); });
+  const MaskConstant* mask = examination.mask_in(scores);
+  std::vector<const Observation*> terms;  // one of which is the mask, if it is no known constant
+  if (const Node* sum = graph.maker(scores); mask == nullptr && sum != nullptr && is_one_of(*sum, {"Add", "Where"})) {
+    for (const std::string& input : sum->inputs) terms.push_back(&examination.observe_own(sample, input));
+  }
+  examination.then([=, &examination, &graph] {
+    const double spread = visible->low <= visible->high ? visible->high - visible->low : 0;
+    if (-grid.low < kWidening * spread || spread == 0 || (mask == nullptr && (terms.empty() || !visible->any_hidden)))
+      return;
+    std::string cause;
+    std::string_view place = scores;
+    if (mask != nullptr) {
+      cause = describe(*mask);
+      place = examination.variant().model->graph.nodes[mask->node].outputs.front();
+    } else {
+      const Observation& lowest = **std::min_element(terms.begin(), terms.end(), [](const auto* a, const auto* b) {
+        return a->drift.candidate.min < b->drift.candidate.min;
+      });
+      cause = fmt::format("the mask '{}' ({})", graph.name_in_file(lowest.tensor), figure(lowest.drift.candidate.min));
+    }
+    const double step = grid.step_at(1);
+    Suspicion& suspicion = examination.report(
+        FindingKind::range_outlier, place, sample,
+        fmt::format("{} sets the scale of '{}': {} steps by {} there, and the scores lie between {} and {}", cause,
+                    graph.name_in_file(scores), grid.name, figure(step), figure(visible->low), figure(visible->high)),
+        grid);
+    suspicion.finding.tensor = graph.name_in_file(scores);
+    suspicion.finding.harm = step > spread ? kLostOutright : std::min(1.0, step * step / 12);
+    if (mask != nullptr) return prescribe(examination, *mask, suspicion);
+    suspicion.island = graph.island_around(scores);
+  });
 }
 
 }  // namespace
 
-bool is_softmax(const Node& node) { return !scores_read_by(node).empty(); }
-
-Masks::Masks(const Graph& graph) {
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    for (const std::string_view scores : scores_read_by(*node)) feeding_.insert(scores);
-    if (!feeds_softmax(node->outputs.front())) continue;
-    for (const std::string& input : handed_on(*node)) feeding_.insert(input);
+void examine_mask_constants(Examination& examination, Depth depth) {
+  const RunGraph& graph = examination.graph();
+  std::map<const MaskConstant*, Overflow> overflows;
+  for (const auto& [tensor, loss] : examination.symptoms().clipped()) {
+    const std::optional<Grid> grid = graph.grid(tensor);
+    const MaskConstant* mask = grid && grid->format && !grid->saturates ? examination.mask_in(tensor) : nullptr;
+    if (mask != nullptr) overflows.insert({mask, {*grid, -mask->value <= grid->high}});
   }
-  feeding_.erase("");
-  for (const auto& [name, weight] : graph.initializers) {
-    if (!feeds_softmax(name)) continue;
-    if (const auto value = mask_value(weight)) constants_[name] = {name, *value};
-  }
-  for (const Node& node : graph.nodes) {
-    const std::string& output = node.outputs.front();
-    if (!feeds_softmax(output)) continue;
-    if (const auto value = mask_value(node)) constants_[output] = {output, *value};
-    for (const std::string& input : handed_on(node)) {
-      if (const Constant* constant = constant_in(input)) constants_.emplace(output, *constant);
+  const bool has_nan = examination.symptoms().has_lost_values();
+  const bool looks = has_nan == (depth == Depth::pointed);
+  if (looks) {  // a converter may have stored the infinity
+    for (const MaskConstant& mask : examination.masks()) {
+      const std::optional<Grid> grid = graph.grid(mask.tensor);
+      if (grid && std::isinf(mask.value)) overflows.insert({&mask, {*grid}});
     }
   }
-}
-
-const Masks::Constant* Masks::constant_in(std::string_view tensor) const {
-  const auto found = constants_.find(tensor);
-  return found != constants_.end() ? &found->second : nullptr;
-}
-
-kernels::DriftStatistics measure_unmasked(std::span<const float> reference, std::span<const float> own) {
-  constexpr float kWeightless = -30;  // its exponential is below 1e-13
-  Tensor a(DType::f32, {std::ssize(own)});
-  Tensor b(DType::f32, {std::ssize(own)});
-  const std::span<float> kept_reference = a.values<float>();
-  const std::span<float> kept_own = b.values<float>();
-  for (size_t i = 0; i < own.size(); ++i) {
-    const bool masked = reference[i] <= kMaskLevel && own[i] <= kWeightless;
-    kept_reference[i] = masked ? 0 : reference[i];
-    kept_own[i] = masked ? 0 : own[i];
+  for (const auto& [mask, overflow] : overflows) {
+    if (looks) look_for_nan(examination, *mask, overflow);
+    if (depth != Depth::pointed || std::isinf(mask->value)) continue;
+    report_constant(examination, *mask, overflow,
+                    "a row that is masked entirely, as in a left-padded batch, would give NaN", true);
   }
-  return kernels::measure_drift(std::span<const float>(kept_reference), kept_own);
+}
+
+void examine_score_ranges(Examination& examination) {
+  const RunGraph& graph = examination.graph();
+  for (const Node& node : graph.nodes()) {
+    if (!is_quantizer(node) || !examination.feeds_softmax(node.inputs[0])) continue;
+    const Grid grid = graph.grid(node.outputs[0]).value();
+    const std::vector<Dataflow::Use> readers = graph.readers(node.outputs[0]);
+    const bool is_scores = std::any_of(readers.begin(), readers.end(), [](const Dataflow::Use& use) {
+      return is_one_of(*use.node, {"Softmax", "LogSoftmax"}) || is_rearranging(*use.node);
+    });
+    if (is_scores && grid.scale > 0 && grid.step_at(1) >= kCoarseScoreStep)
+      examine_score_quantizer(examination, node, grid);
+  }
 }
 
 }  // namespace pdiff::diagnosis

@@ -156,8 +156,7 @@ std::string_view RunGraph::partner(std::string_view tensor) const {
   return {};
 }
 
-Grid RunGraph::quantizer_grid(const Node& quantizer) const {
-  const DType type = type_of(quantizer.outputs[0]);
+Grid RunGraph::quantizer_grid(const Node& quantizer, DType type) const {
   const auto format = format_of(type);
   Grid grid = format ? float_grid(*format) : Grid{.name = integer_name(type)};
   if (const auto range = range_of(type)) grid.low = range->min, grid.high = range->max;
@@ -173,7 +172,8 @@ Grid RunGraph::quantizer_grid(const Node& quantizer) const {
 
 std::optional<Grid> RunGraph::own_grid(std::string_view tensor) const {
   const Node* node = flow_.producer(tensor);
-  if (node != nullptr && is_quantizer(*node)) return quantizer_grid(*node);
+  if (node != nullptr && is_quantizer(*node)) return quantizer_grid(*node, type_of(tensor));
+  if (node != nullptr && is_stored_codes(*this, *node)) return quantizer_grid(*node, type_of(node->inputs[0]));
   const bool emulated = node != nullptr && node->domain == "pdiff" && node->op == "Round";
   const auto format = format_of(emulated ? dtype_from_onnx(node->get<int64_t>("to")) : type_of(tensor));
   if (!format) return std::nullopt;
@@ -221,6 +221,32 @@ Chain RunGraph::chain_behind(std::string_view tensor) const {
   });
   chain.is_deep |= !complete;
   return chain;
+}
+
+std::vector<const Node*> RunGraph::island_around(std::string_view tensor) const {
+  std::vector<const Node*> island;
+  if (const Node* node = maker(tensor)) island.push_back(node);
+  for (std::vector<std::string_view> pending{before_rounding(tensor)}; !pending.empty();) {
+    const std::vector<Dataflow::Use> uses = readers(pending.back());
+    pending.pop_back();
+    for (const Dataflow::Use& use : uses) {
+      island.push_back(use.node);
+      if (use.slot == 0 && is_rearranging(*use.node)) pending.push_back(use.node->outputs[0]);
+    }
+  }
+  return island;
+}
+
+bool RunGraph::is_probability(std::string_view tensor) const {
+  const Node* node = maker(tensor);
+  while (node != nullptr && is_rearranging(*node)) node = maker(node->inputs[0]);
+  return node != nullptr && is_one_of(*node, {"Softmax", "Sigmoid", "HardSigmoid"});
+}
+
+bool is_stored_codes(const RunGraph& graph, const Node& node) {
+  if (!node.op.ends_with("DequantizeLinear") || node.inputs.empty()) return false;
+  const Node* source = graph.flow().producer(node.inputs[0]);
+  return (source == nullptr || source->is("Constant")) && graph.stored(node.inputs[0]) != nullptr;
 }
 
 const Node* RunGraph::cast_before(const Node& node) const {

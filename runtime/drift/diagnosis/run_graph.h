@@ -70,12 +70,16 @@ class RunGraph {
   /// Of the latest rounding that the tensor has been through since it was computed.
   std::optional<Grid> grid(std::string_view tensor) const;
   Chain chain_behind(std::string_view tensor) const;
+  /// The nodes that must stay in float32 for the tensor to stay exact.
+  std::vector<const Node*> island_around(std::string_view tensor) const;
+  /// Whether it comes from a softmax or a sigmoid, whose small values are expected to vanish.
+  bool is_probability(std::string_view tensor) const;
   /// The Cast to float32 that the node follows, if it reads nothing else but constants.
   const Node* cast_before(const Node& node) const;
 
  private:
   std::optional<Grid> own_grid(std::string_view tensor) const;
-  Grid quantizer_grid(const Node& quantizer) const;
+  Grid quantizer_grid(const Node& quantizer, DType type) const;
   DType type_of(std::string_view tensor) const;
   /// The tensor, its later roundings, then its earlier ones.
   std::vector<std::string_view> forms_of(std::string_view tensor) const;
@@ -87,5 +91,8 @@ class RunGraph {
   ElementTypes types_;
   std::unordered_map<std::string_view, std::string_view> partners_;  // by the run's name
 };
+
+/// Whether the node dequantizes a weight that the file stores as codes.
+bool is_stored_codes(const RunGraph& graph, const Node& node);
 
 }  // namespace pdiff::diagnosis

@@ -1,6 +1,7 @@
 #include "runtime/drift/diagnosis/symptoms.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "runtime/drift/profile.h"
@@ -19,7 +20,7 @@ void note_loss(Symptoms::Losses& losses, const std::string& name, const Symptoms
 
 Symptoms::Ruin ruin_along(const AxisProfile& axis, const kernels::DriftStatistics& whole) {
   const double noise = kNoiseEnergyShare * whole.reference_energy / double(axis.slices.size());
-  Symptoms::Ruin ruined{.axis = axis.axis, .size = axis.size, .sqnr_db = whole.sqnr_db()};
+  Symptoms::Ruin ruined{.axis = axis.axis, .size = axis.size};
   Symptoms::Ruin collapsed = ruined;
   collapsed.collapsed = true;
   for (int64_t index = 0; index < std::ssize(axis.slices); ++index) {
@@ -28,6 +29,7 @@ Symptoms::Ruin ruin_along(const AxisProfile& axis, const kernels::DriftStatistic
     Symptoms::Ruin& ruin = slice.low == slice.high ? collapsed : ruined;
     if (ruin.count == 0) ruin.first = index * axis.width;
     ruin.count += axis.width;
+    ruin.rms = std::max(ruin.rms, std::sqrt(slice.reference_energy / double(slice.count)));
   }
   return collapsed.count > 0 ? collapsed : ruined;
 }

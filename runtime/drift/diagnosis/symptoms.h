@@ -29,7 +29,7 @@ class Symptoms {
     int64_t first = 0;
     int64_t count = 0;
     int64_t size = 0;        // of the axis
-    double sqnr_db = 0;      // of the whole output
+    double rms = 0;          // of the largest in the reference
     bool collapsed = false;  // each has become one value, though it is no mere float32 noise in the reference
   };
 

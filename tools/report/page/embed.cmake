@@ -1,0 +1,15 @@
+cmake_minimum_required(VERSION 3.24)
+
+# Writes page.h: report.html with its style and scripts inside it, cut in two where the data goes.
+foreach(file report.html report.css dom.js charts.js layers.js report.js)
+  file(READ ${CMAKE_CURRENT_LIST_DIR}/${file} ${file})
+endforeach()
+string(CONFIGURE "${report.html}" page @ONLY)
+set(marker "\"DATA\"")
+string(FIND "${page}" ${marker} start)
+string(LENGTH ${marker} length)
+math(EXPR end "${start} + ${length}")
+string(SUBSTRING "${page}" 0 ${start} page_before_data)
+string(SUBSTRING "${page}" ${end} -1 page_after_data)
+configure_file(${CMAKE_CURRENT_LIST_DIR}/page.h.in ${OUTPUT} @ONLY)
+file(TOUCH ${OUTPUT})
