@@ -66,7 +66,7 @@ function gateLine({ y, width }) {
   const at = y(report.min_sqnr_db);
   return [
     svg("line", { class: "limit", x1: MARGIN.left, x2: MARGIN.left + width, y1: at, y2: at }),
-    svg("text", { class: "alarm", x: MARGIN.left + width, y: at - 4, "text-anchor": "end" }, "gate"),
+    svg("text", { class: "alarm", x: MARGIN.left + 4, y: at - 4 }, "gate"),
   ];
 }
 
@@ -82,11 +82,13 @@ function series(points, { x, y }, run) {
 }
 
 function depthChart() {
-  const runs = report.runs.filter((run) => run.tensors.length > 0);
-  const lookups = runs.map((run) => new Map(run.tensors.map((tensor) => [tensor.layer, tensor.sqnr_db])));
+  // Single numbers, such as a scale, would only add spikes.
+  const isDrawn = (tensor) => !tensor.admitted || report.layers[tensor.layer].shape.some((size) => size > 1);
+  const runs = report.runs.filter((run) => run.tensors.some(isDrawn));
+  const lookups = runs.map((run) => new Map(run.tensors.filter(isDrawn).map((tensor) => [tensor.layer, tensor.sqnr_db])));
   // A run in float32 lies far above the others, and would flatten them.
   const narrow = runs.filter((run) => !run.is_plain);
-  const range = decibelRange((narrow.length > 0 ? narrow : runs).flatMap((run) => run.tensors.map((t) => t.sqnr_db)));
+  const range = decibelRange((narrow.length > 0 ? narrow : runs).flatMap((run) => run.tensors.filter(isDrawn).map((t) => t.sqnr_db)));
   const marks = (run, { x, y }) =>
     run.findings.flatMap((finding) => {
       const tensor = run.tensors.find((t) => report.layers[t.layer].node === finding.node);
@@ -102,7 +104,7 @@ function depthChart() {
     x: [0, report.layers.length - 1],
     y: range,
     hint: `${report.layers.length} tensors in the order in which they are computed. Figures above ${range[1]} dB lie on the top edge.`,
-    draw: (scales) => [gateLine(scales), lookups.map((points, i) => series(points, scales, runs[i])), runs.flatMap((run) => marks(run, scales))],
+    draw: (scales) => [lookups.map((points, i) => series(points, scales, runs[i])), gateLine(scales), runs.flatMap((run) => marks(run, scales))],
     describe(at, perPixel) {
       const worstAt = (index) => Math.min(...lookups.map((points) => points.get(index) ?? Infinity));
       let layer = Math.round(at);
@@ -123,7 +125,7 @@ function axisChart(axis, run) {
     x: [0, axis.size - 1],
     y: decibelRange(axis.sqnr_db),
     hint: bucket > 1.5 ? `SQNR in dB, about ${Math.round(bucket)} indices to a point` : "SQNR in dB at each index",
-    draw: (scales) => [gateLine(scales), series(points, scales, run)],
+    draw: (scales) => [series(points, scales, run), gateLine(scales)],
     describe(at) {
       const [index, db] = points[Math.min(points.length - 1, Math.round(at / bucket))];
       return [`index ${index}: ${decibels(db)}`];
