@@ -21,6 +21,8 @@ namespace {
 
 using namespace passes;
 
+using Replacements = std::vector<std::pair<Wire*, Wire*>>;
+
 constexpr const char* kPass = "bake-rope";
 
 bool is_same(const Tensor& a, const Tensor& b) {
@@ -33,23 +35,24 @@ class Baker {
   Baker(Network& network, int64_t rows, PassReport& report) : network_(network), rows_(rows), report_(report) {}
 
   void bake(const std::vector<Site>& sites) {
-    std::vector<Wire*> results;
+    Replacements replacements;
     std::set<std::pair<size_t, Vertex*>> chains;
     for (const Site& site : sites) {
       network_.insert_before(*site.vertex);
-      results.push_back(add_cast(network_, baked(site, site.vertex->in(0)), site.vertex->out()->dtype));
+      replacements.emplace_back(site.vertex->out(),
+                                add_cast(network_, baked(site, site.vertex->in(0)), site.vertex->out()->dtype));
       for (Vertex* vertex : site.chain) {
         if (vertex != site.vertex) chains.emplace(vertex->index, vertex);
       }
       note_narrow_types(site);
     }
-    std::vector<std::pair<Wire*, Wire*>> sizes;
-    for (const auto& entry : chains) redirect_shape_readers(*entry.second, sizes);
-    for (const auto& [old, with] : sizes) network_.replace(old, with);
-    // A result that several sites share must outlast them all under its own name.
-    for (Wire* result : results) ++result->pins;
-    for (size_t i = 0; i < sites.size(); ++i) network_.replace(sites[i].vertex->out(), results[i]);
-    for (Wire* result : results) --result->pins;
+    for (const auto& entry : chains) redirect_shape_readers(*entry.second, replacements);
+    // A new tensor must outlast, under its own name, all the replacements but its last.
+    for (const auto& entry : replacements) ++entry.second->pins;
+    for (const auto& [old, with] : replacements) {
+      --with->pins;
+      network_.replace(old, with);
+    }
     report_.count(kPass, "sin-cos-to-table", std::ssize(sites));
     const auto pairs = std::ranges::count_if(
         chains, [](const auto& entry) { return entry.second->removed && is_quantizer(*entry.second); });
@@ -68,8 +71,7 @@ class Baker {
       const Vertex& mover = *angle->producer;
       std::vector<Wire*> inputs = mover.inputs;
       for (size_t i = 0; i < moved_inputs(mover); ++i) inputs[i] = baked(site, inputs[i]);
-      result = network_.add(mover.node, inputs, mover.outputs.size())
-                   .outputs[std::ranges::find(mover.outputs, angle) - mover.outputs.begin()];
+      result = add_copy(*angle, inputs);
     }
     if (angle->shape && angle->producer != nullptr)
       by_shape_.try_emplace(*angle->shape, angle->producer->index, result);
@@ -142,9 +144,9 @@ class Baker {
         positions->producer != nullptr ? counting_bounds(*positions->producer) : std::vector<Wire*>{};
     if (bounds.empty() || bounds[0]->scalar() != 0 || !bounds[1]->elements ||
         !bounds[1]->elements->front().never_negative()) {
-      return rows = add_guard("Gather", table, {table, indices_of(positions, bounds)});
+      return rows = add_guard("Gather", table, {table, indices_of(positions)});
     }
-    Wire*& length = indices_[bounds[1]];
+    Wire*& length = lengths_[bounds[1]];
     if (length == nullptr)
       length = network_.add("Reshape", {add_cast(network_, bounds[1], DType::i64), network_.ints({1})});
     // Slice would stop at the last row without a word, so a Reshape insists on the length.
@@ -154,15 +156,32 @@ class Baker {
                             {sliced, add_concat(network_, {length, network_.ints({shape.begin() + 1, shape.end()})})});
   }
 
+  /// The same node on other data.
+  Wire* add_copy(const Wire& result, const std::vector<Wire*>& inputs) {
+    const Vertex& mover = *result.producer;
+    return network_.add(mover.node, inputs, mover.outputs.size())
+        .outputs[std::ranges::find(mover.outputs, &result) - mover.outputs.begin()];
+  }
+
+  /// Positions that never were floats, so that no narrow format can round them.
+  Wire* as_integers(Wire* positions) {
+    if (!is_float(positions->dtype)) return positions;
+    const Vertex& producer = *positions->producer;
+    if (const std::vector<Wire*> bounds = counting_bounds(producer); !bounds.empty()) {
+      return network_.add("Range",
+                          {add_cast(network_, bounds[0], DType::i64), add_cast(network_, bounds[1], DType::i64),
+                           add_filled(network_, DType::i64, {}, 1)});
+    }
+    std::vector<Wire*> inputs = producer.inputs;
+    inputs[0] = as_integers(inputs[0]);
+    return moved_inputs(producer) == 1 ? add_copy(*positions, inputs) : inputs[0];
+  }
+
   /// Gather would count a negative position from the end, so those are sent past it.
-  Wire* indices_of(Wire* positions, const std::vector<Wire*>& bounds) {
+  Wire* indices_of(Wire* positions) {
     Wire*& indices = indices_[positions];
     if (indices != nullptr) return indices;
-    if (is_float(positions->dtype)) {
-      positions =
-          network_.add("Range", {add_cast(network_, bounds[0], DType::i64), add_cast(network_, bounds[1], DType::i64),
-                                 add_filled(network_, DType::i64, {}, 1)});
-    }
+    positions = as_integers(positions);
     Wire* negative = network_.add("Less", {positions, add_filled(network_, positions->dtype, {}, 0)});
     return indices = network_.add(
                "Where", {negative, add_filled(network_, positions->dtype, {}, static_cast<double>(rows_)), positions});
@@ -191,7 +210,7 @@ class Baker {
   }
 
   /// Readers that no table can serve are listed with the sizes to put in their place.
-  void redirect_shape_readers(const Vertex& link, std::vector<std::pair<Wire*, Wire*>>& replacements) {
+  void redirect_shape_readers(const Vertex& link, Replacements& replacements) {
     for (const Wire* wire : link.outputs) {
       for (const Use& use : std::vector<Use>(wire->uses)) {
         Vertex& reader = *use.vertex;
@@ -236,6 +255,7 @@ class Baker {
   std::map<std::tuple<Wire*, std::string, bool>, Wire*> baked_;
   std::map<std::pair<Wire*, Wire*>, Wire*> rows_by_table_;
   std::map<Wire*, Wire*> indices_;
+  std::map<Wire*, Wire*> lengths_;
   std::map<Size, Wire*> sizes_;
   std::map<Sizes, std::pair<size_t, Wire*>> by_shape_;
 };

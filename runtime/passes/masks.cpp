@@ -124,8 +124,7 @@ class MaskFinder {
     const Wire* other = reader.inputs.size() == 2 ? reader.in(1 - use.input) : nullptr;
     const double number = other != nullptr ? std::abs(other->scalar().value_or(NAN)) : NAN;
     if (is_quantizer(reader)) mask.obstacle = "it is already quantized";
-    if (reader.is_any({"Mul", "Div"}) && !std::isnan(number) && number != 1)
-      mask.obstacle = "the mask is scaled afterwards";
+    if (reader.is_any({"Mul", "Div"}) && std::abs(number - 1) > 0.01) mask.obstacle = "the mask is scaled afterwards";
     if (passes_on(use)) return true;
     if (is_softmax_input(use)) {
       mask.softmaxes.push_back(&reader);

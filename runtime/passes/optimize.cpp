@@ -57,14 +57,20 @@ RuleGroup group_named(const std::vector<RuleGroup>& groups, const std::string& n
 }
 
 /// The newest of the versions that fusions need which every node can be brought to.
-int reachable_opset(const Model& model, int cap, PassReport& report) {
+int reachable_opset(const Graph& graph, int cap) {
   for (const int version : {23, 20, 17, 13}) {
-    if (version > cap) continue;
-    const std::string obstacle = obstacle_to_opset(model.graph, version);
-    if (obstacle.empty()) return version;
-    if (version == std::min(cap, 23)) report.note(fmt::format("Fusions are limited: {}.", obstacle));
+    if (version <= cap && obstacle_to_opset(graph, version).empty()) return version;
   }
   return 0;
+}
+
+void note_limits(const Model& model, int cap, PassReport& report) {
+  const auto lacks_opset = [](const PassReport::Refusal& refusal) {
+    return refusal.reason.find("needs opset") != std::string::npos;
+  };
+  const std::string obstacle =
+      std::ranges::any_of(report.refusals, lacks_opset) ? obstacle_to_opset(model.graph, cap) : "";
+  if (!obstacle.empty()) report.note(fmt::format("The opset stays low: {}.", obstacle));
 }
 
 int newest_opset_in(Network& network) {
@@ -81,7 +87,7 @@ Model optimize(Model model, const OptimizeOptions& options, PassReport& report) 
   require(options.mask_value < 0, "the mask value must be negative");
   report.begin(model);
   fix_dims(model.graph, options.dims);
-  const std::vector<RuleGroup> groups = all_groups(reachable_opset(model, options.opset, report), options.mask_value);
+  const std::vector<RuleGroup> groups = all_groups(reachable_opset(model.graph, options.opset), options.mask_value);
   std::vector<RuleGroup> chosen;
   chosen.reserve(options.passes.size());
   for (const std::string& name : options.passes) chosen.push_back(group_named(groups, name));
@@ -106,6 +112,7 @@ Model optimize(Model model, const OptimizeOptions& options, PassReport& report) 
   raise_nodes(network, newest_opset_in(network));
   model.graph = network.finish();
   raise_opset(model);
+  note_limits(model, options.opset, report);
   report.end(model);
   return model;
 }

@@ -323,12 +323,22 @@ bool Network::replace(Wire* old, Wire* with) {
   return true;
 }
 
+bool Network::succeed(const Vertex& predecessor, Vertex& successor, Wire* old) {
+  replace(old, successor.out());
+  if (predecessor.removed) successor.node.name = predecessor.node.name;
+  return true;
+}
+
 void Network::store(Wire* wire) {
   // The node keeps a result in this place, which needs a name only if the node stays.
   Wire* unused = new_wire(wire->producer->outputs.size() > 1 ? unique_name(wire->name) : "");
   swap_sources(*wire, *unused);
   wire->stored = true;
   release({unused});
+}
+
+void Network::reconsider(Vertex& vertex) {
+  if (!vertex.out()->shape) infer(vertex);
 }
 
 bool Network::remove_if_unused(Vertex& vertex) {

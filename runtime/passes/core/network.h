@@ -117,15 +117,19 @@ class Network {
   Wire* constant(Tensor tensor) { return constant(Weight(std::move(tensor))); }
   Wire* ints(const std::vector<int64_t>& values);
 
-  // After these three, nodes that nothing reads any longer are removed.
+  // After each of these, nodes that nothing reads any longer are removed.
 
   void set_inputs(Vertex& vertex, const std::vector<Wire*>& inputs);
   void set_input(Vertex& vertex, size_t position, Wire* wire);
   /// Gives the readers of a node's result an equal tensor that exists before them. The old name stays if it must, or
   /// if `with` has none from the file, so do not use `with` afterwards. False if that would take an Identity.
   bool replace(Wire* old, Wire* with);
+  /// Replaces `old` by the result of a new node, which takes the name of `predecessor` if that is then removed.
+  bool succeed(const Vertex& predecessor, Vertex& successor, Wire* old);
   /// Turns a node's constant result into an initializer.
   void store(Wire* wire);
+  /// Works out again what is known of a node's results, if their shapes were not.
+  void reconsider(Vertex& vertex);
   /// False if something reads it.
   bool remove_if_unused(Vertex& vertex);
 

@@ -39,6 +39,7 @@ class Sweep {
 
  private:
   void visit(Network& network, Vertex& vertex) {
+    network.reconsider(vertex);  // an If before it may be gone
     for (const size_t index : rules_for(vertex.node)) {
       network.insert_before(vertex);
       Outcome outcome = rules_[index].apply(network, vertex);

@@ -160,6 +160,17 @@ std::vector<Wire*> counting_bounds(const Vertex& vertex) {
   return vertex.in(2)->scalar() == 1 ? bounds : std::vector<Wire*>{};
 }
 
+bool holds_cast_integers(const Wire& wire, int depth) {
+  const Vertex* producer = wire.producer;
+  if (producer == nullptr || producer->in(0) == nullptr || depth > 4 ||
+      (wire.dtype != DType::f32 && wire.dtype != DType::f64))
+    return false;
+  if (is_cast(*producer) && is_index_type(producer->in(0)->dtype)) return true;
+  if (producer->is("Range")) return !counting_bounds(*producer).empty();
+  const bool keeps = moved_inputs(*producer) == 1 || unchanged_input(*producer) == producer->in(0);
+  return keeps && holds_cast_integers(*producer->in(0), depth + 1);
+}
+
 const Tabulated& AngleTracer::trace(Wire* wire) {
   require(wire != nullptr, "a node behind it lacks an input");
   auto found = known_.find(wire);
@@ -184,8 +195,7 @@ DType AngleTracer::working_type(const Wire& wire) const {
 Tabulated AngleTracer::derive(Wire& wire) {
   require(wire.shape.has_value(), "the shape of '{}' is not known", wire.name);
   if (wire.constant && !wire.quantized && !is_narrow_float(wire.dtype)) return as_constant(wire);
-  const bool counts =
-      is_index_type(wire.dtype) || (wire.producer != nullptr && !counting_bounds(*wire.producer).empty());
+  const bool counts = is_index_type(wire.dtype) || holds_cast_integers(wire);
   try {
     return through_producer(wire);
   } catch (const Error&) {
@@ -234,6 +244,8 @@ Tabulated AngleTracer::through_producer(const Wire& wire) {
     result.values = convert(result.values, working_type(wire));
     return result;
   }
+  // What is wrong further back says more.
+  if (is_float(wire.dtype) && moved_inputs(vertex) == 1) trace(vertex.in(0));
   if (is_float(wire.dtype) && vertex.is_any({"MatMul", "Einsum"}) && vertex.inputs.size() == 2)
     return outer_product(vertex);
   require(is_float(wire.dtype) && (is_elementwise(vertex) || vertex.is("Concat")), "its angle passes through {} '{}'",

@@ -51,4 +51,7 @@ Wire* handed_on(const Vertex& vertex);
 /// float. Empty for any other node.
 std::vector<Wire*> counting_bounds(const Vertex& vertex);
 
+/// Whether a float tensor is cut from such a Range, or from integers that were cast.
+bool holds_cast_integers(const Wire& wire, int depth = 0);
+
 }  // namespace pdiff::passes

@@ -38,26 +38,46 @@ bool is_added_to_a_product(const Lens& lens, Wire* product) {
   });
 }
 
-/// Whether the result, rearranged and scaled, goes into a * cos + b * sin.
-bool rotates(const Vertex& site) {
+/// Where a site's result goes once it is rearranged and scaled.
+struct Destination {
+  bool rotates = false;    // into a * cos + b * sin
+  bool joined = false;     // beside other features
+  bool projected = false;  // into a linear layer
+};
+
+Destination follow(const Vertex& site) {
   const Lens lens(true);
+  Destination found;
   size_t seen = 0;
   for (std::vector<Wire*> pending{site.out()}; !pending.empty();) {
     Wire* wire = pending.back();
     pending.pop_back();
     for (const Use& use : wire->uses) {
       const Vertex& reader = *use.vertex;
-      if (++seen > kMaxChain) return false;
-      if (reader.node.op == "RotaryEmbedding" || reader.node.op == "GroupQueryAttention") return use.input > 0;
+      if (++seen > kMaxChain || found.rotates) return found;
+      found.rotates = (reader.node.op == "RotaryEmbedding" || reader.node.op == "GroupQueryAttention") && use.input > 0;
+      found.joined |= reader.is("Concat") && reader.inputs.front() != reader.inputs.back();
+      found.projected |=
+          reader.node.op.starts_with("MatMul") || reader.is_any({"Gemm", "Conv", "DynamicQuantizeLinear"});
       if (use.input < moved_inputs(reader) || reader.is("Neg") || lens.passed_on(reader) == wire ||
           lens.unscaled(reader.out())) {
         pending.insert(pending.end(), reader.outputs.begin(), reader.outputs.end());
       } else if (const Wire* factor = reader.is("Mul") ? lens.other(reader, wire) : nullptr) {
-        if (!factor->constant && factor != wire && is_added_to_a_product(lens, reader.out())) return true;
+        found.rotates = !factor->constant && factor != wire && is_added_to_a_product(lens, reader.out());
       }
     }
   }
-  return false;
+  return found;
+}
+
+/// Only its use and its shape tell an integer timestep from a position.
+bool looks_like_a_timestep(const Site& site) {
+  const Destination destination = follow(*site.vertex);
+  if (destination.rotates) return false;
+  return destination.projected || std::ranges::any_of(site.positions, [&](const Wire* positions) {
+           const auto long_axes = std::ranges::count_if(*positions->shape, [](const Size& size) { return size != 1; });
+           return long_axes == 0 || (destination.joined && (positions->rank() < 2 || positions->dim(-1) == 1));
+         });
 }
 
 bool may_form_an_angle(const Vertex& vertex) {
@@ -110,14 +130,14 @@ Site examine(Vertex& vertex, AngleTracer (&tracers)[2], const Wires& dependent) 
     size_t budget = kMaxChain;
     collect_parts(site, tracers[site.widens()], vertex.in(0), budget);
   } catch (const Error& error) {
-    site.kind = !from_activations && rotates(vertex) ? AngleSite::Kind::unproved : AngleSite::Kind::other;
+    site.kind = !from_activations && follow(vertex).rotates ? AngleSite::Kind::unproved : AngleSite::Kind::other;
     site.reason = error.what();
     site.positions.clear();
     return site;
   }
-  // An integer input may be a timestep, which only its use tells from a position.
-  if (dependent.contains(vertex.in(0)) && !rotates(vertex)) {
-    site.reason = "its angle comes from an input, and it rotates nothing";
+
+  if (dependent.contains(vertex.in(0)) && looks_like_a_timestep(site)) {
+    site.reason = "it makes features of an integer input, as for a timestep";
   } else {
     site.kind = AngleSite::Kind::bakeable;
   }

@@ -40,9 +40,7 @@ struct Fuser {
               .attributes = std::move(attributes),
               .scope = old.scope,
               .origin = old.origin};
-    Vertex& fused = network.add(std::move(node), inputs);
-    if (old.is(op)) fused.node.name = old.name;
-    return fused.out();
+    return network.add(std::move(node), inputs).out();
   }
 
   /// A pattern that shows only when Casts and Q/DQ pairs are looked through.
@@ -71,9 +69,9 @@ Outcome fuse_norm(const Fuser& fuser, bool centered) {
     if (!shape) return "its width is not fixed";
     inputs[1] = add_filled(fuser.network, x.dtype, *shape, 1);
   }
-  return fuser.network.replace(
-      match->result,
-      fuser.add(op, opset, inputs, {{"axis", match->axis}, {"epsilon", static_cast<float>(match->epsilon)}}));
+  Wire* fused = fuser.add(op, opset, inputs, {{"axis", match->axis}, {"epsilon", static_cast<float>(match->epsilon)}});
+  if (fuser.anchor.is(op)) return fuser.network.succeed(fuser.anchor, *fused->producer, match->result);
+  return fuser.network.replace(match->result, fused);
 }
 
 Outcome fuse_layer_norm(const Fuser& fuser) { return fuse_norm(fuser, true); }
@@ -196,12 +194,29 @@ std::string attention_obstacle(const Fuser& fuser, const AttentionMatch& match) 
   return fits ? "" : "its mask does not provably fit its scores";
 }
 
+/// onnxruntime's Attention gives zeros for a row that is hidden by the lowest float, where Softmax gives equal weights.
+/// The next float hides a score just as well.
+Wire* add_above_lowest(Network& network, Wire* mask) {
+  const double below_one = 1 - (mask->dtype == DType::f32 ? 0x1p-24 : mask->dtype == DType::f16 ? 0x1p-11 : 0x1p-8);
+  if (const auto value = mask->scalar(); value && !mask->quantized) {
+    return *value > -6e4 ? mask : add_filled(network, mask->dtype, mask->constant->type().shape, *value * below_one);
+  }
+  if (const Vertex* choice = mask->made_by("Where");
+      choice != nullptr && choice->inputs.size() == 3 && choice->in(1)->scalar() && choice->in(2)->scalar()) {
+    return network.add(
+        "Where", {choice->in(0), add_above_lowest(network, choice->in(1)), add_above_lowest(network, choice->in(2))});
+  }
+  return network.add("Mul", {mask, add_filled(network, mask->dtype, {}, below_one)});
+}
+
 /// Additive, and with both of its last axes in full, as runtimes want it. Null if there is none.
 Wire* add_attention_mask(Network& network, const AttentionMatch& match) {
   Wire* q = match.operands[AttentionMatch::kQueries];
   Wire* v = match.operands[AttentionMatch::kValues];
   Wire* mask = match.operands[AttentionMatch::kMask];
+  if (mask != nullptr) mask = add_above_lowest(network, mask);
   if (Wire* filler = match.operands[AttentionMatch::kFiller]) {
+    filler = add_above_lowest(network, filler);
     Wire* zero = add_filled(network, q->dtype, {}, 0);
     mask = network.add("Where", {match.operands[AttentionMatch::kCondition], match.condition_keeps ? zero : filler,
                                  match.condition_keeps ? filler : zero});

@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "runtime/graph/convert.h"
-#include "runtime/passes/core/building.h"
 #include "runtime/passes/core/inference.h"
 #include "runtime/passes/core/operators.h"
 #include "runtime/passes/rules/rules.h"
@@ -52,22 +51,24 @@ struct Layer {
   Outcome absorb(Network& network, Vertex& reader, const Channels& scale, const Channels& shift) const {
     const bool biased = vertex->in(2) != nullptr || !shift.empty();
     std::optional<Channels> bias = vertex->in(2) != nullptr ? per_channel(vertex->in(2), -1) : Channels(channels);
-    if (!bias || (biased && vertex->is("MatMul"))) return false;
+    Node node = vertex->node;
+    if (biased && node.is("MatMul") && vertex->in(0)->rank() == 2 && weight_axis == 1 && node.opset >= 7)
+      node.op = "Gemm";
+    if (!bias || (biased && node.is("MatMul"))) return false;
     // Far from 1, a factor could take weights out of float32's range.
     const auto is_tame = [](double factor) {
       return factor == 0 || (std::abs(factor) > 0x1p-40 && std::abs(factor) < 0x1p40);
     };
     if (!std::ranges::all_of(scale, is_tame)) return false;
     if (!scale.empty() && !vertex->in(1)->has_one_use()) return "its weights are shared";
-    if (!scale.empty()) network.set_input(*vertex, 1, scaled_weights(network, scale));
+    std::vector<Wire*> inputs{vertex->in(0), scale.empty() ? vertex->in(1) : scaled_weights(network, scale)};
     for (int64_t i = 0; i < channels; ++i)
       (*bias)[i] = (*bias)[i] * (scale.empty() ? 1 : scale[i]) + (shift.empty() ? 0 : shift[i]);
     if (biased) {
       const Weight weight(Tensor::of_floats({channels}, {bias->begin(), bias->end()}));
-      network.set_input(*vertex, 2, network.constant(weight, vertex->in(1)->name + "_bias"));
+      inputs.push_back(network.constant(weight, vertex->in(1)->name + "_bias"));
     }
-    network.replace(reader.out(), vertex->out());
-    return true;
+    return network.succeed(*vertex, network.add(std::move(node), inputs), reader.out());
   }
 
   Wire* scaled_weights(Network& network, const Channels& scale) const {
@@ -110,23 +111,30 @@ Outcome fold_batch_norm(Network& network, Vertex& norm) {
     (*scale)[i] /= std::sqrt((*variance)[i] + norm.node.get_float("epsilon", 1e-5F));
     (*shift)[i] -= (*mean)[i] * (*scale)[i];
   }
-  // A product of matrices takes the shift as a Gemm.
-  if (layer->vertex->is("MatMul") && layer->vertex->in(0)->rank() == 2 && layer->weight_axis == 1 &&
-      norm.node.opset >= 11)
-    layer->vertex->node.op = "Gemm";
   return layer->absorb(network, norm, *scale, *shift);
 }
 
-Outcome fuse_gemm(Network& network, Vertex& sum) {
-  for (size_t side = 0; side < 2 && is_elementwise(sum) && sum.out()->dtype == DType::f32; ++side) {
-    Wire* product = sum.in(side);
-    Wire* bias = sum.in(1 - side);
-    Vertex* matmul = product != nullptr && product->has_one_use() ? product->made_by("MatMul") : nullptr;
-    if (matmul == nullptr || product->rank() != 2 || matmul->in(0)->rank() != 2 || matmul->in(1)->rank() != 2) continue;
-    if (bias == nullptr || !bias->constant || !broadcasts_to(*bias, *product)) continue;
-    return network.replace(sum.out(), network.add("Gemm", {matmul->in(0), matmul->in(1), bias}));
+/// Whether the tensor is cut or repeated from zeros.
+bool is_zeros(const Wire* wire) {
+  for (int step = 0; step < 8 && wire != nullptr && wire->producer != nullptr && moved_inputs(*wire->producer) == 1;
+       ++step) {
+    wire = wire->producer->in(0);
   }
-  return false;
+  if (wire == nullptr || wire->quantized) return false;
+  const Vertex* fill = wire->made_by("ConstantOfShape");
+  if (fill == nullptr) return wire->is_all(0);
+  const Weight* value = fill->node.find<Weight>("value");
+  return value == nullptr || to_doubles(value->tensor()) == std::vector<double>{0};
+}
+
+Outcome drop_zero_state(Network& network, Vertex& recurrent) {
+  std::vector<Wire*> inputs = recurrent.inputs;
+  for (const size_t state : {5, 6}) {
+    if (is_zeros(recurrent.in(state))) inputs[state] = nullptr;
+  }
+  if (inputs == recurrent.inputs) return false;
+  network.set_inputs(recurrent, inputs);
+  return true;
 }
 
 }  // namespace
@@ -135,7 +143,7 @@ std::vector<Rule> weight_rules() {
   return {{"scale-into-weights", {"Mul", "Div"}, fold_scale_or_shift},
           {"shift-into-bias", {"Add"}, fold_scale_or_shift},
           {"batchnorm-into-weights", {"BatchNormalization"}, fold_batch_norm},
-          {"matmul-add-to-gemm", {"Add"}, fuse_gemm}};
+          {"zero-state", {"LSTM", "GRU", "RNN"}, drop_zero_state}};
 }
 
 }  // namespace pdiff::passes
