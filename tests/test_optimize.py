@@ -4,7 +4,7 @@ import os
 import numpy as np
 import onnx
 import pytest
-from conftest import DIT, SHARED, needs_shared, parse_model, pdiff, run_model
+from conftest import DIT, SHARED, needs_shared, parse_model, pdiff, run_model, sqnr_db
 from onnx.reference import ReferenceEvaluator
 from rewriting import floats, ints, numbers, rewrite, save, stored_inputs
 
@@ -421,3 +421,15 @@ def test_fused_rounding_is_that_of_the_fused_operators(tmp_path, rng):
     for rounding, agrees in [("fused", True), ("every", False)]:
         actual = run_model(fused.source, feeds, tmp_path, "--precision", "bf16", "--rounding", rounding)["y"]
         assert (np.mean(actual == expected) > 0.99) == agrees
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["llama_ts17", "flux_ts17", "gpt2_ts14"])
+def test_fused_rounding_drifts_as_the_optimized_model_does(name, tmp_path):
+    folder = SHARED / "zoo" / name
+    feeds = stored_inputs(folder)[0]
+    optimized = optimize(folder / "model.onnx", tmp_path, "--passes", "fuse").path
+    options = ["--precision", "bf16", "--rounding", "fused"]  # for both, as SiLU has no operator
+    expected = run_model(optimized, feeds, tmp_path, *options)
+    actual = run_model(folder / "model.onnx", feeds, tmp_path, *options)
+    assert all(sqnr_db(expected[output], actual[output]) > 60 for output in expected)

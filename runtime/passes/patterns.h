@@ -24,6 +24,8 @@ struct PatternMatch {
   std::vector<size_t> nodes;
   /// What they read from outside, constants included. The tensor that is worked on comes first.
   std::vector<std::string> inputs;
+  /// The inputs that are constant floats of one element, such as epsilon, and the floats that those are computed from.
+  std::vector<std::string> numbers;
   /// The result, and then any inner tensor that something else reads too.
   std::vector<std::string> outputs;
 };

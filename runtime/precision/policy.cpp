@@ -89,6 +89,9 @@ Policy resolve_policy(const PolicyOptions& options, std::string_view default_pre
   policy.defaults.override_with(options.formats);
   policy.keep_fp32.insert(policy.keep_fp32.end(), options.keep_fp32.begin(), options.keep_fp32.end());
   policy.keep_casts |= options.keep_casts;
+  if (options.fused_rounding) policy.scheme.fused_patterns.clear();
+  if (options.fused_rounding.value_or(false))
+    policy.scheme.fused_patterns = {"rmsnorm", "layernorm", "activation", "softmax", "rope", "attention"};
   if (options.percentile) policy.calibration = percentile_calibration(*options.percentile);
   if (options.calibration_method) policy.calibration.method = *options.calibration_method;
   require(!options.percentile || policy.calibration.method == CalibrationMethod::percentile,

@@ -123,6 +123,8 @@ struct PolicyOptions {
   std::vector<std::string> keep_fp32;
   bool keep_casts = false;
   bool linear_only = false;
+  /// Whether to round only at the edges of norms, activations, softmax, RoPE and attention.
+  std::optional<bool> fused_rounding;
   /// Laid over the defaults.
   Formats formats;
   std::optional<CalibrationMethod> calibration_method;

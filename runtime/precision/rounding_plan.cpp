@@ -4,7 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "runtime/precision/structures.h"
+#include "runtime/passes/patterns.h"
 
 namespace pdiff {
 namespace {
@@ -84,8 +84,10 @@ void RoundingPlan::assign_formats(const Policy& policy, const Formats* outer) {
 
 void RoundingPlan::find_fused(const Scheme& scheme) {
   std::vector<std::vector<size_t>> groups;
-  for (const std::string& pattern : scheme.fused_patterns) {
-    for (std::vector<size_t>& nodes : find_structures(graph_, pattern)) groups.push_back(std::move(nodes));
+  for (PatternMatch& match : scheme.fused_patterns.empty() ? std::vector<PatternMatch>{} : find_patterns(graph_)) {
+    if (std::ranges::count(scheme.fused_patterns, name_of(match.kind)) == 0) continue;
+    groups.push_back(std::move(match.nodes));
+    fused_numbers_.insert(match.numbers.begin(), match.numbers.end());
   }
   if (scheme.fuse_clamps) {
     std::unordered_map<std::string, int> readers;
@@ -165,7 +167,9 @@ bool RoundingPlan::keeps_range(const Node& node) const {
 
 bool RoundingPlan::is_fused_edge(size_t reader, const std::string& tensor) const {
   const auto from = producers_.find(tensor);
-  return fused_group_[reader] != 0 && from != producers_.end() && fused_group_[from->second] == fused_group_[reader];
+  if (fused_group_[reader] == 0) return false;
+  return fused_numbers_.contains(tensor) ||
+         (from != producers_.end() && fused_group_[from->second] == fused_group_[reader]);
 }
 
 void RoundingPlan::find_made() {
@@ -237,7 +241,7 @@ void RoundingPlan::find_held() {
       widest_held = std::exchange(first, false) ? held_in(name) : std::max(widest_held, held_in(name), is_narrower);
     }
     if (roles_[index] == Role::narrow && std::ranges::all_of(node.outputs, [&](const std::string& name) {
-          return stored_.contains(name) && held_in(name).is_exact();
+          return (stored_.contains(name) || fused_numbers_.contains(name)) && held_in(name).is_exact();
         })) {
       roles_[index] = Role::island;
       formats = {};

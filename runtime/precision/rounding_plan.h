@@ -2,6 +2,7 @@
 
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "runtime/ops/core/types.h"
@@ -73,7 +74,8 @@ class RoundingPlan {
   NumberFormat default_;
   std::vector<Role> roles_;
   std::vector<Formats> formats_;
-  std::vector<size_t> fused_group_;  // by node; 0 for none
+  std::vector<size_t> fused_group_;                // by node; 0 for none
+  std::unordered_set<std::string> fused_numbers_;  // which a fused kernel has as settings
   std::unordered_map<std::string_view, size_t> producers_;
   std::unordered_map<std::string, TensorPlan> tensors_;
 };

@@ -69,6 +69,13 @@ void add_policy_options(Command& command, PolicyOptions& options) {
       "--keep-fp32", "PATTERN", [&](const std::string& pattern) { options.keep_fp32.push_back(pattern); },
       "Keep nodes in float32, by name, scope, operator type, or as rmsnorm, layernorm, softmax or rope");
   command.flag("--keep-casts", options.keep_casts, "Honour the graph's Casts to float32");
+  command.option(
+      "--rounding", "WHERE",
+      [&](const std::string& where) {
+        require(where == "every" || where == "fused", "use every or fused, not '{}'", where);
+        options.fused_rounding = where == "fused";
+      },
+      "At every node (the default), or fused: only at the edges of norms, activations, RoPE and attention");
   command.flag("--linear-only", options.linear_only, "Round only the inputs and weights of linear layers");
   command.option(
       "--weights", "P", [&](const std::string& name) { options.formats.weights = weight_format_named(name); },
