@@ -42,24 +42,23 @@ std::vector<Suspicion> fold(const Examination& examination) {
   const auto& suspicions = examination.suspicions();
   const bool has_cause = std::any_of(suspicions.begin(), suspicions.end(),
                                      [](const Suspicion& s) { return !s.is_note && !s.is_consequence; });
-  for (const Suspicion& suspicion : suspicions) {
-    if (!suspicion.is_consequence || !has_cause) ranked.push_back(&suspicion);
-  }
+  ranked.reserve(suspicions.size());
+  for (const Suspicion& suspicion : suspicions) ranked.push_back(&suspicion);
   std::unordered_map<std::string_view, size_t> places;  // inputs and stored tensors come first
   if (ranked.size() > 1) {
     for (const Node& node : examination.graph().nodes()) places.emplace(node.label(), places.size() + 1);
   }
-  std::stable_sort(ranked.begin(), ranked.end(), [&](const Suspicion* a, const Suspicion* b) {
-    return std::tuple(-a->finding.harm, places[a->finding.node]) <
-           std::tuple(-b->finding.harm, places[b->finding.node]);
-  });
+  const auto rank = [&](const Suspicion* s) { return std::tuple(s->is_consequence, -s->finding.harm, places[s->finding.node]); };
+  std::stable_sort(ranked.begin(), ranked.end(), [&](const Suspicion* a, const Suspicion* b) { return rank(a) < rank(b); });
 
   std::vector<Suspicion> folded;
   std::map<std::tuple<bool, FindingKind, Cure::Rewrite, std::string>, size_t> like;
   for (const Suspicion* suspicion : ranked) {
     const Finding& finding = suspicion->finding;
-    const auto [first, is_new] = like.try_emplace(
-        {suspicion->is_note, finding.kind, finding.cure.rewrite, finding.cure.precision}, folded.size());
+    const std::tuple key(suspicion->is_note, finding.kind, finding.cure.rewrite, finding.cure.precision);
+    // A consequence is not reported, but it may outlive the cure of its cause, so it joins a cure of its kind.
+    if (suspicion->is_consequence && has_cause && !like.contains(key)) continue;
+    const auto [first, is_new] = like.try_emplace(key, folded.size());
     if (is_new) {
       folded.push_back(*suspicion);
       continue;

@@ -32,7 +32,9 @@ void judge(Examination& examination, std::string_view tensor, const Symptoms::Lo
   Suspicion& suspicion = examination.report(is_mask ? FindingKind::mask_constant : FindingKind::overflow, tensor,
                                             loss.sample, evidence, grid);
   suspicion.is_note = !lasts;
-  suspicion.is_consequence = origin.paired && peak < grid.high / 2;
+  // The true values fit, or even those that stay finite are already wrong by a third.
+  const bool arrives_wrong = 10 * origin.drift.error_energy > origin.drift.reference_energy;
+  suspicion.is_consequence = origin.paired && (peak < grid.high / 2 || arrives_wrong);
   suspicion.finding.harm = kLostOutright;
   // With room for other inputs.
   aftermath.prescribe([&](double magnitude) { return magnitude <= grid.high / 2; }, suspicion);
