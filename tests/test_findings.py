@@ -14,7 +14,9 @@ ZOO = SHARED / "zoo"
 LOWEST = np.finfo(np.float32).min
 RMS_NORM = """g (float[N,8] x) => (float[N,8] y) {
     s = Pow(x, two) m = ReduceMean(s, last) e = Add(m, epsilon) r = Sqrt(e) y = Div(x, r) }"""
-MASKED_SOFTMAX = "g (float[2,8] x, bool[2,8] keep) => (float[2,8] y) { m = Where(keep, zero, hidden) s = Add(x, m) y = Softmax(s) }"
+MASKED_SOFTMAX = (
+    "g (float[2,8] x, bool[2,8] keep) => (float[2,8] y) { m = Where(keep, zero, hidden) s = Add(x, m) y = Softmax(s) }"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -153,6 +155,13 @@ def test_an_overflow_that_is_absorbed_is_a_note():
     assert (kinds(run["findings"]), kinds(run["notes"])) == ([], ["overflow"])
 
 
+def test_an_overflow_of_values_that_arrive_wrong_is_not_reported(rng):
+    model = save("g (float[999] x) => (float[999] y) { s = Sin(x) d = Div(c, s) y = Atan(d) }", c=3e4)
+    run = candidate(model, *inputs(x=rng.uniform(5e3, 9e3, 999)), "--precision", "fp16", "--tensors", "all")
+    assert next(tensor for tensor in run["tensors"] if tensor["name"] == "d")["clipped"] > 0
+    assert kinds(run["findings"]) == ["large-angle"]
+
+
 def test_an_output_beyond_the_format_needs_another_format():
     model = save("g (float[8] x) => (float[8] y) { y = Mul(x, x) }")
     (finding,) = candidate(model, *inputs(x=np.full(8, 300.0)), "--precision", "fp16")["findings"]
@@ -207,7 +216,8 @@ def test_a_mask_of_lowest_is_a_note_until_it_hides_a_whole_row(precision, rng):
 
 
 def test_a_mask_that_multiplies_zero_by_infinity(rng):
-    text = "g (float[2,8] x, float[2,8] keep) => (float[2,8] y) { h = Sub(one, keep) m = Mul(h, c) s = Add(x, m) y = Softmax(s) }"
+    text = """g (float[2,8] x, float[2,8] keep) => (float[2,8] y) {
+        h = Sub(one, keep) m = Mul(h, c) s = Add(x, m) y = Softmax(s) }"""
     feeds = inputs(x=rng.standard_normal((2, 8)), keep=np.ones((2, 8)))
     (finding,) = candidate(save(text, one=1.0, c=LOWEST), *feeds)["findings"]
     assert (finding["kind"], finding["node"]) == ("mask-constant", "c")
@@ -286,7 +296,9 @@ def test_scores_that_share_a_scale_with_boxes_fail_the_verdict(boxes, rng):
 
 def test_a_channel_of_an_output_that_is_flushed(rng):
     model = save("g (float[64,3] x) => (float[64,3] y) { y = Neg(x) }")
-    run = candidate(model, *inputs(x=rng.standard_normal((64, 3)) * [1e-4, 1e-4, 3e-9]), "--precision", "fp16", status=1)
+    run = candidate(
+        model, *inputs(x=rng.standard_normal((64, 3)) * [1e-4, 1e-4, 3e-9]), "--precision", "fp16", status=1
+    )
     assert kinds(run["findings"]) == ["collapsed-channel"]
     assert paste(run["findings"][0])["findings"] == []
 
@@ -339,8 +351,21 @@ def test_the_terminal_shows_the_command_as_it_was_invoked():
 @needs_shared
 @pytest.mark.parametrize(
     "name",
-    "bert_ts14 bert_ts17 bert_sdpa_dyn23 gpt2_ts14 gpt2_dyn18 siglip_vision_ts17 siglip_vision_dyn21 "
-    "siglip_vision_dyn23 resnet_ts17 resnet_dyn18_raw vae_decoder_ts14 oobleck_decoder_ts17 lstm_ts14".split(),
+    [
+        "bert_ts14",
+        "bert_ts17",
+        "bert_sdpa_dyn23",
+        "gpt2_ts14",
+        "gpt2_dyn18",
+        "siglip_vision_ts17",
+        "siglip_vision_dyn21",
+        "siglip_vision_dyn23",
+        "resnet_ts17",
+        "resnet_dyn18_raw",
+        "vae_decoder_ts14",
+        "oobleck_decoder_ts17",
+        "lstm_ts14",
+    ],
 )
 def test_sound_models_have_no_findings(name):
     assert candidate(*zoo(name), status=0)["findings"] == []

@@ -48,7 +48,8 @@ def test_the_page_draws_sorts_and_filters(tmp_path):
         page,
         """
         const seen = { verdict: texts("h1"), findings: texts(".finding:not(.note) code"), panels: texts(".panels h3"),
-                       lines: all("#depth .series").length, bars: all("#details .column").length, times: texts(".times > span") };
+                       lines: all("#depth .series").length, bars: all("#details .column").length,
+                       times: texts(".times > span") };
         all(".head button")[3].click();
         seen.sorted = column(4).map(parseFloat);
         const filter = document.querySelector("input");

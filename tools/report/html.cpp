@@ -24,7 +24,7 @@ constexpr size_t kMostPoints = 512;  // along an axis; a chart has about as many
 /// Null for an exact match.
 Json decibels(double sqnr_db) {
   constexpr double kLost = -999;
-  return std::isinf(sqnr_db) && sqnr_db > 0 ? Json() : Json(std::round(std::max(kLost, sqnr_db) * 100) / 100);
+  return std::isinf(sqnr_db) && sqnr_db > 0 ? Json() : Json(std::round(std::max(kLost, sqnr_db) * 1e5) / 1e5);
 }
 
 Json decibels(const SliceDrift& slice) {

@@ -48,8 +48,11 @@ std::vector<Suspicion> fold(const Examination& examination) {
   if (ranked.size() > 1) {
     for (const Node& node : examination.graph().nodes()) places.emplace(node.label(), places.size() + 1);
   }
-  const auto rank = [&](const Suspicion* s) { return std::tuple(s->is_consequence, -s->finding.harm, places[s->finding.node]); };
-  std::stable_sort(ranked.begin(), ranked.end(), [&](const Suspicion* a, const Suspicion* b) { return rank(a) < rank(b); });
+  const auto rank = [&](const Suspicion* s) {
+    return std::tuple(s->is_consequence, -s->finding.harm, places[s->finding.node]);
+  };
+  std::stable_sort(ranked.begin(), ranked.end(),
+                   [&](const Suspicion* a, const Suspicion* b) { return rank(a) < rank(b); });
 
   std::vector<Suspicion> folded;
   std::map<std::tuple<bool, FindingKind, Cure::Rewrite, std::string>, size_t> like;
@@ -95,11 +98,25 @@ void diagnose(const Model& reference, const Variant& variant, const Samples& sam
   }
 }
 
+/// Making a sample takes time, and the one to examine is often the last or the only one.
+Samples remembering_the_last(const Samples& samples) {
+  Samples result = samples;
+  result.get = [&samples, last = std::make_shared<std::pair<int64_t, Sample>>(-1, Sample{})](int64_t index) {
+    if (last->first != index) {
+      *last = {-1, {}};
+      *last = {index, samples.get(index)};
+    }
+    return last->second;
+  };
+  return result;
+}
+
 }  // namespace
 
 Measurements run_and_diagnose(const Model& reference, std::vector<Variant> variants, const Samples& samples,
                               const DiagnosisOptions& options) {
   prepare(reference, variants, options.tensors);
+  const Samples remembered = remembering_the_last(samples);
   std::vector<Symptoms> symptoms(variants.size());
   for (size_t i = 0; i < variants.size(); ++i) {
     Variant& variant = variants[i];
@@ -111,9 +128,9 @@ Measurements run_and_diagnose(const Model& reference, std::vector<Variant> varia
       seen.add(sample, run, outputs);
     };
   }
-  Measurements measured = run_side_by_side(reference, variants, samples, options.tensors, options.progress);
+  Measurements measured = run_side_by_side(reference, variants, remembered, options.tensors, options.progress);
   for (size_t i = 0; i < variants.size(); ++i) {
-    diagnose(reference, variants[i], samples, symptoms[i], options, measured.runs[i]);
+    diagnose(reference, variants[i], remembered, symptoms[i], options, measured.runs[i]);
     measured.runs[i].drift_start = find_drift_start(reference.graph, measured.runs[i], options.gate);
   }
   return measured;

@@ -96,7 +96,7 @@ function depthChart() {
       const [cx, cy] = [x(tensor.layer), y(tensor.sqnr_db ?? Infinity)];
       return [
         svg("circle", { class: "alarm", cx, cy, r: 4 }),
-        svg("text", { class: "alarm", x: cx - 8, y: cy + 4, "text-anchor": "end" }, finding.kind),
+        svg("text", { class: "alarm", x: cx, y: cy + 17, "text-anchor": cx < 2 * MARGIN.left ? "start" : "end" }, finding.kind),
       ];
     });
   return chart({

@@ -39,7 +39,7 @@ function commandLine(label, command) {
 function findingCard(finding, run, isNote) {
   const others = finding.also_at;
   return html("article", { class: `card finding${isNote ? " note" : ""}` },
-    html("h3", {}, html("span", { class: `badge ${isNote ? "warn" : "bad"}` }, finding.kind), finding.place, " ", html("small", {}, `\u00b7 ${run.title}`)),
+    html("h3", {}, html("span", { class: `badge ${isNote ? "warn" : "bad"}` }, finding.kind), finding.place, " ", report.runs.length > 1 && html("small", {}, `\u00b7 ${run.title}`)),
     html("p", {}, finding.evidence),
     commandLine("run", finding.command),
     commandLine("then", finding.check),
