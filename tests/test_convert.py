@@ -1,0 +1,115 @@
+"""`convert` writes valid ONNX that gives the emulation's bits, and its drift in onnxruntime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from conftest import DIT, SHARED, needs_shared, parse_model, pdiff, read_tensors, run_model, sqnr_db
+
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal((4, 64), np.float32)
+
+
+def dit_inputs(length):
+    inputs = onnx.load(DIT / "dit.onnx", load_external_data=False).graph.input
+    return {i.name: RNG.random([d.dim_value or length for d in i.type.tensor_type.shape.dim], np.float32) for i in inputs}
+
+
+def converted(model, feeds, folder, *options, own=()):
+    """The written model's path, once it is found valid and to give the emulation's bits."""
+    emulation = run_model(model, feeds, folder, *options)
+    source = folder / "model.onnx" if isinstance(model, onnx.ModelProto) else model
+    pdiff("convert", source, "-o", folder / "out.onnx", "--inputs", folder / "inputs.npz", *options, *own)
+    onnx.checker.check_model(folder / "out.onnx", full_check=True)
+    written = run_model(folder / "out.onnx", feeds, folder)
+    assert list(written) == list(emulation)
+    for name, values in emulation.items():
+        assert written[name].tobytes() == values.tobytes(), name
+    return folder / "out.onnx"
+
+
+def in_onnxruntime(path, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options).run(None, feeds)[0]
+
+
+def check_drift(model, feeds, folder, *options):
+    path = converted(model, feeds, folder, *options)
+    reference = in_onnxruntime(model, feeds)
+    ours = next(iter(run_model(path, feeds, folder).values()))
+    assert sqnr_db(reference, in_onnxruntime(path, feeds)) == pytest.approx(sqnr_db(reference, ours), abs=0.5)
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["bf16", "fp16", "bf16 --keep-fp32 rmsnorm --keep-fp32 Sin", "bf16 --keep-casts", "bf16 --weights int4:block32", "mxfp4", "nvfp4"],
+)
+def test_the_dit_keeps_its_bits(options, tmp_path):
+    path = converted(DIT / "dit.onnx", dit_inputs(8), tmp_path, "--precision", *options.split())
+    assert sum(file.stat().st_size for file in tmp_path.glob(path.name + "*data")) < 0.6 * (DIT / "dit.onnx.data").stat().st_size
+
+
+@pytest.mark.parametrize("options", ["u16", "int8", "fp8", "fp8 --linear-only", "int8 --smooth 0.5", "mxfp8"])
+def test_onnxruntime_sees_the_same_drift_in_the_dit(options, tmp_path):
+    check_drift(DIT / "dit_bf16.onnx", dit_inputs(64), tmp_path, "--precision", *options.split())
+
+
+@needs_shared
+@pytest.mark.parametrize("precision", ["u16", "int8", "fp8"])
+@pytest.mark.parametrize("name", ["lfm2_ts17", "siglip_vision_dyn21", "vae_decoder_ts14"])
+def test_onnxruntime_sees_the_same_drift_in_the_zoo(name, precision, tmp_path):
+    model = SHARED / "zoo" / name / "model.onnx"
+    names = [i.name for i in onnx.load(model).graph.input]
+    feeds = dict(zip(names, read_tensors(model.parent / "test_data_set_0", "input"), strict=True))
+    check_drift(model, feeds, tmp_path, "--precision", precision)
+
+
+def test_types_are_declared_and_islands_and_unfit_operators_get_casts(tmp_path):
+    body = """a = Sin(x) m = ReduceMean<axes=[1]>(a) p, q = Split<axis=1>(a) [island] b = Mul(p, w) c = Celu(b)
+              d = Add(c, q) y = Mul(d, m)"""
+    model = parse_model(f"g (float[4,64] x) => (float[4,32] y) {{ {body} }}", 13, w=X[0, :32])
+    model.doc_string = "kept"
+    model.graph.node[0].doc_string = "kept too"
+    written = onnx.load(converted(model, {"x": X}, tmp_path, "--precision", "bf16", "--keep-fp32", "island"))
+    graph = onnx.shape_inference.infer_shapes(written).graph
+    types = {v.name: v.type.tensor_type.elem_type for v in [*graph.input, *graph.value_info, *graph.output]}
+    wide = [n.op_type for n in graph.node if n.op_type != "Cast" and types[n.output[0]] != onnx.TensorProto.BFLOAT16]
+    assert wide == ["Mul", "Celu"]
+    assert types["x"] == types["y"] == onnx.TensorProto.BFLOAT16
+    assert written.opset_import[0].version == 22
+    assert (written.doc_string, graph.node[0].doc_string) == ("kept", "kept too")
+
+
+def test_inputs_and_outputs_can_stay_float32(tmp_path):
+    model = parse_model("g (float[4,64] x) => (float[4,64] y, float[4,64] z) { y = Add(x, x) z = Mul(y, x) }")
+    path = converted(model, {"x": X}, tmp_path, "--precision", "fp16", own=["--keep-io-types"])
+    np.testing.assert_array_equal(in_onnxruntime(path, {"x": X}), 2 * X.astype(np.float16).astype(np.float32), strict=True)
+
+
+BRANCH = "g () => (float[4,64] {0}) {{ s{0} = Mul(h, w) {0} = Add(s{0}, x) }}"
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16", "u8"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"h = Sin(x) y = If<then_branch = {BRANCH.format('a')}, else_branch = {BRANCH.format('b')}>(c)",
+        "h = Cast<to=10>(x) k = CastLike(w, h) a = Mul(h, k) y = Cast<to=1>(a)",
+        "d = Cast<to=11>(x) e = Exp(d) f = Cast<to=1>(e) y = Where(c, f, w)",
+        "a = Exp(x) s = Shape(a) o = ConstantOfShape(s) t = Constant<value_float=0.1>() y = Sum(a, o, t)",
+    ],
+)
+def test_subgraphs_and_mixed_types(body, precision, tmp_path):
+    model = parse_model(f"g (float[4,64] x) => (float[4,64] y) {{ {body} }}", w=X[::-1], c=np.bool_(True))
+    converted(model, {"x": X}, tmp_path, "--precision", precision)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [([], "nothing to convert"), (["--precision", "fp16", "--accumulator", "fp16"], "narrow accumulator")],
+)
+def test_what_cannot_be_written_is_refused(options, message, tmp_path):
+    assert message in pdiff("convert", DIT / "dit.onnx", "-o", tmp_path / "out.onnx", *options, status=2).stderr
+    assert not list(tmp_path.iterdir())
