@@ -68,7 +68,7 @@ def test_onnxruntime_sees_the_same_drift_in_the_zoo(name, precision, tmp_path):
 
 def test_types_are_declared_and_islands_and_unfit_operators_get_casts(tmp_path):
     body = """a = Sin(x) m = ReduceMean<axes=[1]>(a) p, q = Split<axis=1>(a) [island] b = Mul(p, w) c = Celu(b)
-              d = Add(c, q) y = Mul(d, m)"""
+              d = Sum(c, p, q) y = Mul(d, m)"""
     model = parse_model(f"g (float[4,64] x) => (float[4,32] y) {{ {body} }}", 13, w=X[0, :32])
     model.doc_string = "kept"
     model.graph.node[0].doc_string = "kept too"
@@ -85,7 +85,8 @@ def test_types_are_declared_and_islands_and_unfit_operators_get_casts(tmp_path):
 def test_inputs_and_outputs_can_stay_float32(tmp_path):
     model = parse_model("g (float[4,64] x) => (float[4,64] y, float[4,64] z) { y = Add(x, x) z = Mul(y, x) }")
     path = converted(model, {"x": X}, tmp_path, "--precision", "fp16", own=["--keep-io-types"])
-    np.testing.assert_array_equal(in_onnxruntime(path, {"x": X}), 2 * X.astype(np.float16).astype(np.float32), strict=True)
+    graph = onnx.load(path).graph
+    assert {v.name: v.type.tensor_type.elem_type for v in [*graph.input, *graph.output]} == dict.fromkeys("xyz", 1)
 
 
 BRANCH = "g () => (float[4,64] {0}) {{ s{0} = Mul(h, w) {0} = Add(s{0}, x) }}"

@@ -141,6 +141,15 @@ def test_a_linear_layer_has_int8_weights_per_channel_and_the_chosen_bias(bias, t
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
+def test_an_infinite_weight_does_not_set_a_scale(tmp_path):
+    w = np.tile(W, 3)
+    expected = symmetric(w, axis=0)
+    row = np.abs(w[:, 5]).argmin()
+    w[row, 5], expected[row, 5] = np.inf, np.abs(expected[:, 5]).max()
+    actual = emulated(tmp_path, "y = MatMul(x, w)", "--weights", "int8", x=np.eye(80, dtype=np.float32), w=w)
+    np.testing.assert_array_equal(actual, expected)
+
+
 def test_a_bias_beyond_int32_stays_float32(tmp_path):
     result = compared(tmp_path, "y = Gemm(x, w, b)", "--precision", "u8", w=W * 1e-9, b=np.ones(24, np.float32))
     assert result["verdict"] == "pass"
@@ -148,10 +157,11 @@ def test_a_bias_beyond_int32_stays_float32(tmp_path):
 
 
 @pytest.mark.parametrize(("accumulator", "total"), [("fp32", 4096), ("fp16", 2048), ("bf16", 256)])
-def test_accumulators(accumulator, total, tmp_path):
+@pytest.mark.parametrize("op", ["MatMul", 'Einsum<equation="ik,kj->ij">'])
+def test_accumulators(op, accumulator, total, tmp_path):
     ones = np.ones((1, 4096), np.float32)
     options = ["--precision", "fp16", "--accumulator", accumulator]
-    assert emulated(tmp_path, "y = MatMul(x, w)", *options, x=ones, w=ones.T).item() == total
+    assert emulated(tmp_path, f"y = {op}(x, w)", *options, x=ones, w=ones.T).item() == total
 
 
 def test_an_exponent_is_not_quantized(tmp_path):

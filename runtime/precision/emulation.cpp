@@ -1,6 +1,7 @@
 #include "runtime/precision/emulation.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "runtime/ops/core/op.h"
@@ -19,6 +20,11 @@ void round_to_type(Op& op) {
 }
 
 const OpFamily kFamily{{"pdiff::Round", round_to_type}};
+
+bool sums_products(const Node& node) {
+  return std::ranges::any_of(std::array{"MatMul", "Gemm", "Conv", "Einsum", "Attention", "LSTM", "GRU", "RNN"},
+                             [&](const char* part) { return node.op.find(part) != std::string::npos; });
+}
 
 class Rewriter {
  public:
@@ -92,7 +98,7 @@ class Rewriter {
     for (size_t input = 0; input < node.inputs.size(); ++input) {
       if (!node.inputs[input].empty()) node.inputs[input] = versions_.read(original, index, input);
     }
-    if (is_product(original) && plan_.role(index) != RoundingPlan::Role::indexing) finish_product(index, node);
+    if (sums_products(original) && plan_.role(index) != RoundingPlan::Role::indexing) finish_product(index, node);
     for (std::string& name : node.outputs) {
       if (!name.empty()) name = versions_.define(name);
     }
@@ -105,7 +111,7 @@ class Rewriter {
     if (const auto accumulator = format_of(formats.accumulator.value_or(DType::f32))) {
       node.set(nn::kAccumulatorAttribute, std::string(accumulator->name));
     }
-    if (node.inputs.size() < 3 || !plan_.stored().is_fixed(source_.nodes[index].inputs[2])) return;
+    if (!is_product(node) || node.inputs.size() < 3 || !plan_.stored().is_fixed(source_.nodes[index].inputs[2])) return;
     const bool is_narrow = formats.activation_format().bits() <= 8;
     if (formats.bias.value_or(is_narrow ? DType::i32 : DType::f32) != DType::i32) return;
     if (auto bias = versions_.read_integer_bias(source_.nodes[index], node)) node.inputs[2] = std::move(*bias);

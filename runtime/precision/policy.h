@@ -24,7 +24,7 @@ struct Formats {
   std::optional<NumberFormat> output;
   /// Of a Gemm or Conv: f32 or i32. If absent: int32 between 8-bit integers, float32 beside other scaled formats.
   std::optional<DType> bias;
-  /// Of a MatMul, Gemm or Conv: f32, f16 or bf16. Two integer operands are summed exactly whatever this says.
+  /// For sums of products: f32, f16 or bf16. Two integer operands are summed exactly whatever this says.
   std::optional<DType> accumulator;
 
   /// Takes over those that `later` has.
@@ -135,7 +135,7 @@ struct PolicyOptions {
   /// Where to write the ranges.
   std::string save_ranges;
 
-  bool names_a_precision() const { return precision || base || formats != Formats{}; }
+  bool names_a_precision() const { return precision || base || formats.weights; }
 };
 
 /// Whether a path given for calibration holds ranges, and not samples.

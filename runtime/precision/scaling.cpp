@@ -1,9 +1,11 @@
 #include "runtime/precision/scaling.h"
 
 #include <algorithm>
+#include <array>
 #include <cfloat>
 #include <cmath>
 
+#include "kernels/parallel.h"
 #include "kernels/scalar_math.h"
 
 namespace pdiff {
@@ -18,6 +20,22 @@ float magnitude_of(Interval interval) { return std::max(-interval.low, interval.
 Interval clipped(Interval whole, double threshold) {
   const auto limit = static_cast<float>(threshold);
   return {std::max(whole.low, -limit), std::min(whole.high, limit)};
+}
+
+constexpr size_t kStrip = 64;  // columns: whole cache lines, and a fixed count that compilers vectorize
+
+/// The intervals of adjacent columns of a matrix, infinities included.
+void measure_strip(std::span<const float> matrix, size_t stride, size_t first, Interval* intervals) {
+  std::array<float, kStrip> lows{};
+  std::array<float, kStrip> highs{};
+  for (size_t at = first; at < matrix.size(); at += stride) {
+    for (size_t c = 0; c < kStrip; ++c) {
+      const float x = matrix[at + c];
+      lows[c] = x < lows[c] ? x : lows[c];
+      highs[c] = x > highs[c] ? x : highs[c];
+    }
+  }
+  for (size_t c = 0; c < kStrip; ++c) intervals[c] = {lows[c], highs[c]};
 }
 
 /// Magnitudes that are taken as spread evenly from `low` to `high`.
@@ -148,25 +166,21 @@ std::vector<Interval> channel_intervals(const Tensor& values, std::optional<int6
   if (!axis) return {with_zero(summarize(all))};
   const auto channels = static_cast<size_t>(values.shape()[*axis]);
   const auto inner = static_cast<size_t>(element_count(std::span(values.shape()).subspan(*axis + 1)));
-  std::vector<float> lows(channels);
-  std::vector<float> highs(channels);
-  for (size_t start = 0; start < all.size(); start += channels * inner) {
-    if (inner == 1) {
-      for (size_t c = 0; c < channels; ++c) {
-        const float x = std::abs(all[start + c]) <= FLT_MAX ? all[start + c] : 0;
-        lows[c] = x < lows[c] ? x : lows[c];
-        highs[c] = x > highs[c] ? x : highs[c];
-      }
-      continue;
-    }
-    for (size_t c = 0; c < channels; ++c) {
-      const kernels::ValueSummary run = summarize(all.subspan(start + c * inner, inner));
-      lows[c] = std::min(lows[c], run.min);
-      highs[c] = std::max(highs[c], run.max);
-    }
-  }
   std::vector<Interval> intervals(channels);
-  for (size_t c = 0; c < channels; ++c) intervals[c] = {lows[c], highs[c]};
+  const size_t stride = channels * inner;
+  const auto of_channel = [&](size_t channel) {
+    kernels::ValueSummary summary;
+    for (size_t at = channel * inner; at < all.size(); at += stride) summary.merge(summarize(all.subspan(at, inner)));
+    return with_zero(summary);
+  };
+  const size_t strips = inner == 1 ? channels / kStrip : 0;
+  kernels::parallel_for(static_cast<int64_t>(strips), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t strip = begin; strip < end; ++strip)
+      measure_strip(all, stride, strip * kStrip, &intervals[strip * kStrip]);
+  });
+  for (size_t c = 0; c < channels; ++c) {
+    if (c >= strips * kStrip || std::isinf(magnitude_of(intervals[c]))) intervals[c] = of_channel(c);
+  }
   return intervals;
 }
 
