@@ -12,7 +12,9 @@ X = RNG.standard_normal((4, 64), np.float32)
 
 def dit_inputs(length):
     inputs = onnx.load(DIT / "dit.onnx", load_external_data=False).graph.input
-    return {i.name: RNG.random([d.dim_value or length for d in i.type.tensor_type.shape.dim], np.float32) for i in inputs}
+    return {
+        i.name: RNG.random([d.dim_value or length for d in i.type.tensor_type.shape.dim], np.float32) for i in inputs
+    }
 
 
 def converted(model, feeds, folder, *options, own=()):
@@ -44,11 +46,22 @@ def check_drift(model, feeds, folder, *options):
 
 @pytest.mark.parametrize(
     "options",
-    ["bf16", "fp16", "bf16 --keep-fp32 rmsnorm --keep-fp32 Sin", "bf16 --keep-casts", "bf16 --weights int4:block32", "mxfp4", "nvfp4"],
+    [
+        "bf16",
+        "fp16",
+        "bf16 --keep-fp32 rmsnorm --keep-fp32 Sin",
+        "bf16 --keep-casts",
+        "bf16 --weights int4:block32",
+        "mxfp4",
+        "nvfp4",
+    ],
 )
 def test_the_dit_keeps_its_bits(options, tmp_path):
     path = converted(DIT / "dit.onnx", dit_inputs(8), tmp_path, "--precision", *options.split())
-    assert sum(file.stat().st_size for file in tmp_path.glob(path.name + "*data")) < 0.6 * (DIT / "dit.onnx.data").stat().st_size
+    assert (
+        sum(file.stat().st_size for file in tmp_path.glob(path.name + "*data"))
+        < 0.6 * (DIT / "dit.onnx.data").stat().st_size
+    )
 
 
 @pytest.mark.parametrize("options", ["u16", "int8", "fp8", "fp8 --linear-only", "int8 --smooth 0.5", "mxfp8"])

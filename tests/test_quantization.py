@@ -123,7 +123,11 @@ def test_groups_lie_along_the_sum(name, tmp_path):
     eye = np.eye(80, dtype=np.float32)
     actual = emulated(tmp_path, "y = MatMul(x, w)", "--precision", name, "--weights", "fp32", w=eye)
     np.testing.assert_array_equal(actual, GROUPED[name](X))
-    for body, w in [("y = MatMul(x, w)", W), ("y = Gemm<transB=1>(x, w)", W.T), ("v = Transpose(w) y = MatMul(x, v)", W.T)]:
+    for body, w in [
+        ("y = MatMul(x, w)", W),
+        ("y = Gemm<transB=1>(x, w)", W.T),
+        ("v = Transpose(w) y = MatMul(x, v)", W.T),
+    ]:
         np.testing.assert_array_equal(emulated(tmp_path, body, "--weights", name, x=eye, w=w), GROUPED[name](W.T).T)
 
 
@@ -136,7 +140,9 @@ def test_zeros_stay_zeros(name, tmp_path):
 def test_a_linear_layer_has_int8_weights_per_channel_and_the_chosen_bias(bias, tmp_path):
     b = RNG.standard_normal(24, np.float32)
     step = np.ptp(X) / 255 * np.abs(W).max(0) / 127
-    expected = affine(X).astype(np.float64) @ symmetric(W, axis=0) + (np.rint(b / step) * step if bias == "int32" else b)
+    expected = affine(X).astype(np.float64) @ symmetric(W, axis=0) + (
+        np.rint(b / step) * step if bias == "int32" else b
+    )
     actual = emulated(tmp_path, "y = Gemm(x, w, b)", "--precision", "u8", "--linear-only", "--bias", bias, w=W, b=b)
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
@@ -179,7 +185,10 @@ CHAIN = "[first] a = Sin(x) [second] b = Cos(a) [third] c = Exp(b) [fourth] y = 
         ([{"names": "second", "activations": "u16"}], ["u8", "u8", "u8", "u8"]),
         ([{"op_types": ["Cos", "Add"], "activations": "u16"}], ["u16", "u8", "u16", "u16"]),
         ([{"from": "b", "to": "y", "activations": "fp32"}], ["u8", None, None, None]),
-        ([{"match": "*", "activations": "s16"}, {"scopes": "third", "activations": "fp8"}], ["s16", "fp8", "s16", "s16"]),
+        (
+            [{"match": "*", "activations": "s16"}, {"scopes": "third", "activations": "fp8"}],
+            ["s16", "fp8", "s16", "s16"],
+        ),
         ([{"names": "third", "output": "fp32"}], ["u8", "u8", "u8", "u8"]),
     ],
 )

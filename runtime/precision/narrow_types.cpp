@@ -59,7 +59,7 @@ bool reads_only_shape(const Node& node) { return is_any(node, {"Shape", "Size"})
 
 Weight converted(const Weight& weight, DType type) {
   if (weight.type().dtype == type) return weight;
-  return {{type, weight.type().shape}, [=] { return convert(read_through(weight), type); }, nullptr};
+  return {{type, weight.type().shape}, [=] { return convert(weight.read_once(), type); }, nullptr};
 }
 
 class Typer {

@@ -63,7 +63,7 @@ std::vector<float> factors_for(const std::vector<Layer>& layers, const std::vect
   for (const Layer& layer : layers) {
     require(channels_of(layer) == std::ssize(factors), "weights of shape {} do not fit {} channels",
             Listed{layer.weight.type().shape}, factors.size());
-    const std::vector<Interval> rows = channel_intervals(read_through(layer.weight), layer.summed_axis);
+    const std::vector<Interval> rows = channel_intervals(layer.weight.read_once(), layer.summed_axis);
     for (size_t c = 0; c < factors.size(); ++c) factors[c] = std::max({factors[c], -rows[c].low, rows[c].high});
   }
   for (size_t c = 0; c < factors.size(); ++c) {

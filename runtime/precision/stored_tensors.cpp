@@ -24,19 +24,13 @@ bool has_two_axes(const Weight& weight) {
 /// A copy that forgets the weights it reads.
 Graph with_own_weights(Graph graph) {
   for (auto& [name, weight] : graph.initializers) {
-    const auto load = [shared = weight] { return read_through(shared); };
+    const auto load = [shared = weight] { return shared.read_once(); };
     weight = Weight(weight.type(), load, nullptr);
   }
   return graph;
 }
 
 }  // namespace
-
-Tensor read_through(const Weight& weight) {
-  Tensor tensor = weight.read_once();
-  if (tensor.size() != 0) tensor.will_read();
-  return tensor;
-}
 
 bool is_any(const Node& node, std::initializer_list<std::string_view> ops) {
   return std::ranges::any_of(ops, [&](std::string_view op) { return node.is(op); });

@@ -53,9 +53,6 @@ class StoredTensors {
 Weight computed_weight(const Graph& graph, const std::string& name,
                        const std::function<const Node*(const std::string&)>& producer_of);
 
-/// The weight's elements, without keeping them in memory afterwards.
-Tensor read_through(const Weight& weight);
-
 /// Negative axes count from the end.
 struct OperandAxes {
   int64_t summed = 0;

@@ -143,7 +143,7 @@ void Versions::quantize(const std::string& tensor, const std::string& input, con
   std::vector<Interval> intervals;
   int64_t infinities = 0;
   if (is_stored && (has_known_scales || format.scaling == Kind::nv)) {
-    const Tensor values = convert(read_through(plan_.stored().value(tensor)), DType::f32);
+    const Tensor values = convert(plan_.stored().value(tensor).read_once(), DType::f32);
     intervals = channel_intervals(values, axis);
     if (!axis) infinities = summarize(values.values<float>()).infinities;
   } else if (has_known_scales || format.scaling == Kind::nv) {
@@ -191,7 +191,7 @@ std::optional<std::string> Versions::read_integer_bias(const Node& product, cons
   const auto a = integer_steps_.find(rewritten.inputs[0]);
   const auto b = integer_steps_.find(rewritten.inputs[1]);
   if (a == integer_steps_.end() || b == integer_steps_.end() || a->second.size() != 1) return std::nullopt;
-  const Tensor bias = read_through(plan_.stored().value(product.inputs[2]));
+  const Tensor bias = plan_.stored().value(product.inputs[2]).read_once();
   std::vector<float> steps = b->second;
   for (float& step : steps) step *= a->second[0];
   const bool lines_up = steps.size() == 1 || (bias.size() == std::ssize(steps) && bias.shape().back() == bias.size());
