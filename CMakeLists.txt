@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(pdiff VERSION 0.1.0 LANGUAGES CXX)
 
 option(PDIFF_BUILD_RUNTIME "Build the runtime and the command, not only the kernels" ON)
+option(PDIFF_BUILD_PYTHON "Build the Python package" OFF)
 option(PDIFF_BUILD_TESTS "Build the tests" OFF)
 option(PDIFF_BUILD_BENCHMARKS "Build the microbenchmarks" OFF)
 option(PDIFF_BUILD_FUZZERS "Build the libFuzzer targets, which need clang" OFF)

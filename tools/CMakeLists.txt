@@ -11,6 +11,13 @@ set_source_files_properties(report/html.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMA
 target_link_libraries(pdiff_report PUBLIC pdiff::runtime PRIVATE nlohmann_json::nlohmann_json)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-add_executable(precision-diff ${cli_sources})
-target_link_libraries(precision-diff PRIVATE pdiff_report CLI11::CLI11)
+list(FILTER cli_sources EXCLUDE REGEX /main.cpp$)
+add_library(pdiff_cli STATIC ${cli_sources})
+target_link_libraries(pdiff_cli PUBLIC pdiff_report PRIVATE CLI11::CLI11)
+add_executable(precision-diff cli/main.cpp)
+target_link_libraries(precision-diff PRIVATE pdiff_cli)
 set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_DEFINITIONS PDIFF_VERSION="${PROJECT_VERSION}")
+
+if(PDIFF_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -20,7 +20,7 @@ struct Prepared {
   Prepared(const Model& model, const RunOptions& options)
       : policy(resolve_policy(options.policy, "fp32", {&model})),
         samples(open_samples({&model}, options.inputs)),
-        assumptions(calibrate(policy, model, options.policy, model, options.inputs, samples)) {
+        assumptions(calibrate(policy, model, options.policy, model, options.inputs, samples, options.progress)) {
     assumptions.insert(assumptions.end(), samples.assumptions.begin(), samples.assumptions.end());
   }
 };
@@ -36,7 +36,10 @@ RunResult run_model(const Model& model, const RunOptions& options) {
   for (int64_t index = 0; index < samples.count; ++index) {
     Sample sample = samples.get(index);
     const std::string prefix = samples.count > 1 ? sample.name + "/" : "";
-    std::vector<Tensor> outputs = executor.run(std::move(sample.inputs));
+    for (executor.start(std::move(sample.inputs)); !executor.finished(); executor.advance()) {
+      if (options.progress) options.progress((double(index) + executor.progress()) / double(samples.count));
+    }
+    std::vector<Tensor> outputs = executor.take_outputs();
     for (size_t i = 0; i < outputs.size(); ++i) {
       result.outputs.push_back({prefix + model.graph.outputs[i].name, std::move(outputs[i])});
     }

@@ -15,6 +15,8 @@ namespace pdiff {
 struct RunOptions {
   PolicyOptions policy;
   InputOptions inputs;
+  /// For `run_model`. It may throw to stop the work.
+  std::function<void(double share)> progress;
 };
 
 struct RunResult {

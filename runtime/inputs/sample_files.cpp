@@ -6,6 +6,7 @@
 
 #include "runtime/graph/error.h"
 #include "runtime/inputs/matching.h"
+#include "runtime/io/memory_files.h"
 
 namespace pdiff {
 namespace {
@@ -65,10 +66,29 @@ bool is_list_of_samples(const std::vector<File>& files, const std::vector<std::s
                                         [&](const std::string& stem) { return without_number(stem) == series; });
 }
 
+std::vector<SampleFiles> samples_in_memory(const std::string& path, const MemoryFiles::SampleList& list) {
+  require(list.count > 0, "{}: it holds no sample", path);
+  std::vector<SampleFiles> samples;
+  samples.reserve(list.count);
+  for (int64_t index = 0; index < list.count; ++index) {
+    samples.push_back({.name = std::to_string(index),
+                       .place = fmt::format("{}: sample {}", path, index),
+                       .in_memory = [&list, index] { return list.get(index); }});
+  }
+  return samples;
+}
+
 }  // namespace
 
 std::vector<StoredTensor> SampleFiles::read() const {
   std::vector<StoredTensor> tensors;
+  for (const NamedTensor& named : in_memory ? in_memory() : std::vector<NamedTensor>{}) {
+    tensors.push_back({StoredTensor::Form::proto,
+                       named.name,
+                       fmt::format("{}: array '{}'", place, named.name),
+                       {},
+                       {"", named.tensor}});
+  }
   std::set<std::string> names;
   for (size_t i = 0; i < files.size(); ++i) {
     for (StoredTensor& tensor : read_tensors(files[i])) {
@@ -82,6 +102,7 @@ std::vector<StoredTensor> SampleFiles::read() const {
 
 std::vector<SampleFiles> find_samples(const std::string& path, const std::vector<std::string>& wanted,
                                       const std::vector<std::string>& unwanted, std::string_view unwanted_prefix) {
+  if (const auto* list = MemoryFiles::samples_named(path)) return samples_in_memory(path, *list);
   std::set<std::string> kept;
   std::set<std::string> dropped;
   for (const std::string& name : wanted) kept.insert(plain_name(name));

@@ -12,7 +12,8 @@ struct SampleFiles {
   std::string name;
   std::string place;  // for messages
   std::vector<File> files;
-  std::vector<std::string> tensor_names;  // for each file, where its folder names the tensor
+  std::vector<std::string> tensor_names;                // for each file, where its folder names the tensor
+  std::function<std::vector<NamedTensor>()> in_memory;  // instead of files
 
   std::vector<StoredTensor> read() const;
 };

@@ -13,12 +13,16 @@
 #include <utility>
 
 #include "runtime/graph/error.h"
-#include "runtime/io/mapped_file.h"
+#include "runtime/io/memory_files.h"
 
 namespace pdiff {
 
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   require(!path_.empty(), "the name of the output file is empty");
+  if (MemoryFiles::file_named(path_) != nullptr) {
+    in_memory_.emplace();
+    return;
+  }
   require(!is_protected(path_), "cannot write {}: it is an input of this job", path_);
   struct stat existing {};
   const bool exists = stat(path_.c_str(), &existing) == 0;
@@ -53,6 +57,10 @@ void AtomicFile::check(bool succeeded) const {
 void AtomicFile::write(std::string_view bytes) {
   constexpr size_t kMaxWrite = 1 << 30;  // macOS refuses 2 GiB at once
   size_ += std::ssize(bytes);
+  if (in_memory_) {
+    in_memory_->append(bytes);
+    return;
+  }
   while (!bytes.empty()) {
     const ssize_t written = ::write(descriptor_, bytes.data(), std::min(bytes.size(), kMaxWrite));
     check(written >= 0 || errno == EINTR);
@@ -61,6 +69,10 @@ void AtomicFile::write(std::string_view bytes) {
 }
 
 void AtomicFile::commit() {
+  if (in_memory_) {
+    *MemoryFiles::file_named(path_) = own_bytes(std::move(*in_memory_));
+    return;
+  }
   check(close(std::exchange(descriptor_, -1)) == 0);
   check(temporary_.empty() || std::rename(temporary_.c_str(), target_.c_str()) == 0);
   temporary_.clear();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -23,8 +24,9 @@ class AtomicFile {
   void check(bool succeeded) const;
 
   std::string path_;
-  std::string target_;     // with links resolved
-  std::string temporary_;  // empty where nothing is left to rename
+  std::string target_;                    // with links resolved
+  std::string temporary_;                 // empty where nothing is left to rename
+  std::optional<std::string> in_memory_;  // the content so far, for one of MemoryFiles
   int descriptor_ = -1;
   int64_t size_ = 0;
 };

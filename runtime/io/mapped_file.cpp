@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "runtime/graph/error.h"
+#include "runtime/io/memory_files.h"
 
 namespace pdiff {
 namespace {
@@ -86,6 +87,7 @@ Bytes own_bytes(std::string content) {
 }
 
 Bytes map_file(const std::string& path) {
+  if (const Bytes* bytes = MemoryFiles::file_named(path)) return *bytes;
   struct stat file {};
   if (stat(path.c_str(), &file) != 0) fail("{}", std::strerror(errno));
   require(!S_ISDIR(file.st_mode), "this is a folder, not a file");
@@ -101,6 +103,11 @@ void protect_file(const std::string& path) {
   struct stat file {};
   const std::lock_guard lock(files_mutex);
   if (stat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode)) inputs.insert(id_of(file));
+}
+
+void release_protected_files() {
+  const std::lock_guard lock(files_mutex);
+  inputs.clear();
 }
 
 bool is_protected(const std::string& path) {

@@ -23,5 +23,7 @@ Bytes map_file(const std::string& path);
 /// Marks a file as an input, which this process will never replace, even once it has been read and closed.
 void protect_file(const std::string& path);
 bool is_protected(const std::string& path);
+/// For a process that goes on to another job.
+void release_protected_files();
 
 }  // namespace pdiff

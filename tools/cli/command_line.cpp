@@ -94,6 +94,25 @@ void Command::action(std::function<int()> run) {
   });
 }
 
+std::map<std::string, OptionKind> list_options(const std::string& subcommand,
+                                               const std::function<void(Command&)>& declare) {
+  CLI::App app;
+  app.set_help_flag();
+  std::function<int()> chosen;
+  Command root(app, chosen);
+  declare(root);
+  std::map<std::string, OptionKind> options;
+  for (const CLI::Option* option : (subcommand.empty() ? &app : app.get_subcommand(subcommand))->get_options()) {
+    const bool repeats = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
+    for (const std::string& name : option->get_lnames()) {
+      options[name] = option->get_items_expected_max() == 0 ? OptionKind::flag
+                      : repeats                             ? OptionKind::repeated
+                                                            : OptionKind::single;
+    }
+  }
+  return options;
+}
+
 int run_command_line(int argc, char** argv, const std::string& description, const std::string& examples,
                      const std::function<void(Command&)>& declare) {
   typed_program = argv[0];

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -46,6 +47,12 @@ class Command {
 
 /// The program's name or path, as it was typed.
 const std::string& invoked_as();
+
+enum class OptionKind { flag, single, repeated };
+
+/// The long options that `declare` gives a subcommand, or the program itself for an empty name.
+std::map<std::string, OptionKind> list_options(const std::string& subcommand,
+                                               const std::function<void(Command&)>& declare);
 
 /// Parses the arguments against what `declare` sets up, and runs the chosen action.
 int run_command_line(int argc, char** argv, const std::string& description, const std::string& examples,

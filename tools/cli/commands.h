@@ -9,6 +9,9 @@ inline constexpr int kWithinGate = 0;
 inline constexpr int kBeyondGate = 1;
 inline constexpr int kTrouble = 2;
 
+/// All of those below.
+void add_commands(Command& root);
+
 void add_compare(Command& root);
 void add_run(Command& root);
 void add_bench(Command& root);

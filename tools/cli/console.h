@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -7,6 +8,22 @@
 #include "tools/report/text.h"
 
 namespace pdiff::cli {
+
+/// While it lives, it takes the terminal's place for the commands that this thread runs.
+class Capture {
+ public:
+  Capture();
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  ~Capture();
+
+  std::string text;
+  std::vector<std::string> warnings;
+  std::function<void(double share)> progress;  // may throw to stop the command
+
+ private:
+  Capture* outer_;
+};
 
 /// Colour and the real width on a terminal; plain text elsewhere.
 TextStyle standard_output_style();
@@ -28,6 +45,7 @@ class ProgressBar {
   void update(double share);
 
  private:
+  const Capture* capture_;
   bool enabled_;
   bool drawn_ = false;
   double next_draw_;

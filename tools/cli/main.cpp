@@ -21,15 +21,7 @@ Exit status: 0 within the gate, 1 drift beyond it, 2 trouble.)";
 int main(int argc, char** argv) {
   using namespace pdiff::cli;
   try {
-    return run_command_line(argc, argv, kDescription, kExamples, [](Command& root) {
-      add_compare(root);
-      add_run(root);
-      add_bench(root);
-      add_inspect(root);
-      add_bake_rope(root);
-      add_optimize(root);
-      add_convert(root);
-    });
+    return run_command_line(argc, argv, kDescription, kExamples, add_commands);
   } catch (const std::bad_alloc&) {
     fmt::print(stderr, "precision-diff: out of memory\n");
   } catch (const std::exception& error) {

@@ -31,6 +31,13 @@ std::shared_ptr<Arguments> add_run_arguments(Command& command) {
   return arguments;
 }
 
+RunResult run_with_progress(const Arguments& arguments) {
+  ProgressBar bar;
+  RunOptions options = arguments.options;
+  options.progress = [&](double share) { bar.update(share); };
+  return run_model(load_runnable({arguments.model})[0], options);
+}
+
 template <class Result>
 int show(const Result& result, const std::string& json) {
   if (json != "-") print(to_text(result, standard_output_style()));
@@ -47,7 +54,7 @@ void add_run(Command& root) {
   const auto arguments = add_run_arguments(command);
   command.option("--outputs", "FILE", arguments->destination, "An .npz to write; narrow floats are saved as float32");
   command.action([arguments] {
-    const RunResult result = run_model(load_runnable({arguments->model})[0], arguments->options);
+    const RunResult result = run_with_progress(*arguments);
     if (!arguments->destination.empty()) save_npz(arguments->destination, result.outputs);
     print_warnings(result.warnings);
     print(to_text(result, standard_output_style()));

@@ -1,6 +1,7 @@
 #include <google/protobuf/io/coded_stream.h>
 
 #include "runtime/io/context.h"
+#include "runtime/io/memory_files.h"
 #include "runtime/io/model_file.h"
 #include "runtime/io/onnx/functions.h"
 #include "runtime/io/onnx/graph_reader.h"
@@ -47,7 +48,8 @@ Model read_and_detach(onnx::ModelProto& proto, ModelSource& source) {
 Model load_model(const std::string& path, const std::vector<std::string>& companions) {
   require(!path.empty(), "the name of the model file is empty");
   protect_file(path);
-  const auto source = std::make_shared<ModelSource>(path, companions);
+  const auto source = std::make_shared<ModelSource>(MemoryFiles::file_named(path) != nullptr ? "" : path, companions);
+  source->name = path;
   return within(path, [&] {
     onnx::ModelProto& proto = parse(map_file(path).view, *source);
     return read_and_detach(proto, *source);

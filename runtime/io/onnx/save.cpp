@@ -4,6 +4,7 @@
 #include <map>
 
 #include "runtime/io/context.h"
+#include "runtime/io/memory_files.h"
 #include "runtime/io/model_file.h"
 #include "runtime/io/onnx/graph_writer.h"
 #include "runtime/io/onnx/weights.h"
@@ -114,6 +115,10 @@ class FileStream : public google::protobuf::io::CopyingOutputStream {
 }  // namespace
 
 SavedModel save_model(const Model& model, const std::string& path, const SaveOptions& options) {
+  if (Bytes* bytes = MemoryFiles::file_named(path)) {
+    *bytes = own_bytes(serialize_model(model));
+    return {};
+  }
   AtomicFile file(path);
   SidecarOutput output(path, options);
   onnx::ModelProto proto;

@@ -1,0 +1,15 @@
+#include "tools/cli/commands.h"
+
+namespace pdiff::cli {
+
+void add_commands(Command& root) {
+  add_compare(root);
+  add_run(root);
+  add_bench(root);
+  add_inspect(root);
+  add_bake_rope(root);
+  add_optimize(root);
+  add_convert(root);
+}
+
+}  // namespace pdiff::cli
