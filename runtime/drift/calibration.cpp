@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "kernels/parallel.h"
+#include "runtime/drift/shared_job.h"
 #include "runtime/exec/executor.h"
 #include "runtime/graph/error.h"
 #include "runtime/graph/suggest.h"
@@ -120,7 +121,8 @@ Ranges measure_ranges(const Model& model, const Policy& policy, const Samples& s
       inputs[name] = &ranges.tensors[name];
       inputs[name]->channel_maxima.resize(channels);
     }
-    observe_run(model, inputs, samples, add_to_channels, report(0));
+    SharedJob::add_ranges(ranges, samples,
+                          [&](const Samples& some) { observe_run(model, inputs, some, add_to_channels, report(0)); });
     rest.ranges = std::make_shared<const Ranges>(ranges);
     measured = smooth(model, rest);
   }
@@ -133,7 +135,8 @@ Ranges measure_ranges(const Model& model, const Policy& policy, const Samples& s
     range.values.merge(summarize(values));
     if (ranges.has_histograms) add_to_histogram(range.histogram, values);
   };
-  observe_run(measured, watched, samples, observe, report(passes - 1));
+  SharedJob::add_ranges(
+      ranges, samples, [&](const Samples& some) { observe_run(measured, watched, some, observe, report(passes - 1)); });
   return ranges;
 }
 

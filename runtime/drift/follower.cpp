@@ -18,6 +18,13 @@ std::unordered_map<std::string_view, const Node*> producers_of(const Graph& grap
   return producers;
 }
 
+TensorDrift with_sums(TensorDrift drift, const RunTally::Sums& sums) {
+  drift.shape = sums.shape;
+  drift.statistics = sums.statistics;
+  drift.losses = sums.losses;
+  return drift;
+}
+
 }  // namespace
 
 Follower::Follower(const Model& reference, const Executor& leader, const Variant& variant, TensorScope scope)
@@ -106,13 +113,13 @@ void Follower::offer(const Piece& reference_piece) {
 
 void Follower::enqueue(Pair& pair, Side side, Piece piece) {
   pair.queue.push(side, std::move(piece), backlog_, [&](const Piece& reference, const Tensor& own) {
-    if (pair.drift.statistics.count == 0) pair.drift.shape = reference.shape;
+    if (pair.sums.statistics.count == 0) pair.sums.shape = reference.shape;
     kernels::DriftStatistics drift = measure(reference.values, own);
     const bool masked = pair.may_be_masked && (drift.reference.min <= kMaskLevel || drift.reference.infinities > 0);
     if (masked && own.dtype() == DType::f32 && reference.values.dtype() == DType::f32) {
       drift = measure_unmasked(reference.values.values<float>(), own.values<float>());
     }
-    pair.drift.statistics.merge(drift);
+    pair.sums.statistics.merge(drift);
   });
 }
 
@@ -128,17 +135,18 @@ void Follower::drop_unmatched() {
 void Follower::add_losses(Pair& pair) {
   for (const std::string& name : pair.rounded_in) {
     if (const auto lost = executor_.losses().find(name); lost != executor_.losses().end())
-      pair.drift.losses += lost->second;
+      pair.sums.losses += lost->second;
   }
 }
 
-void Follower::finish(int64_t sample, const std::vector<Tensor>& reference_outputs,
-                      std::vector<std::string>& warnings) {
-  seconds_ += executor_.seconds();
-  for (const auto& [op, time] : executor_.profile()) operator_seconds_[op] += time.seconds;
+RunTally Follower::finish(int64_t sample, const std::vector<Tensor>& reference_outputs,
+                          std::vector<std::string>& warnings) {
+  RunTally tally{.seconds = executor_.seconds()};
+  for (const auto& [op, time] : executor_.profile()) tally.operator_seconds[op] = time.seconds;
   for (auto& entry : pairs_) {
     entry.second.queue.reset(backlog_);
     add_losses(entry.second);
+    tally.tensors.emplace(entry.first, std::exchange(entry.second.sums, {}));
   }
   const std::vector<Tensor> outputs = executor_.take_outputs();
   std::vector<OutputPair> compared;
@@ -147,12 +155,13 @@ void Follower::finish(int64_t sample, const std::vector<Tensor>& reference_outpu
     if (output_partners_[i] < 0) continue;
     const Tensor& expected = reference_outputs[i];
     const Tensor& actual = outputs[output_partners_[i]];
-    TensorDrift& drift = pair->drift;
-    add_losses(*pair++);
-    if (drift.statistics.count == 0) drift.shape = expected.shape();
+    const TensorDrift& drift = pair->drift;
+    add_losses(*pair);
+    RunTally::Sums& sums = tally.outputs.emplace_back(std::exchange(pair++->sums, {}));
+    sums.shape = expected.shape();
     if (same_but_for_ones(expected.shape(), actual.shape())) {
       compared.push_back({drift.partner, expected, actual, measure(expected, actual)});
-      drift.statistics.merge(compared.back().statistics);
+      sums.statistics = compared.back().statistics;
       continue;
     }
     std::string message =
@@ -162,19 +171,21 @@ void Follower::finish(int64_t sample, const std::vector<Tensor>& reference_outpu
     require(executor_.stages_planned() > 1, "{}", message);
     warnings.push_back(message + " under " + variant_.policy.name() + ", which fails the gate");
     const int64_t count = std::max(expected.size(), actual.size());
-    drift.statistics.merge({.count = count, .nonfinite_mismatches = std::max<int64_t>(count, 1)});
+    sums.statistics = {.count = count, .nonfinite_mismatches = std::max<int64_t>(count, 1)};
   }
   if (variant_.after_sample) variant_.after_sample(sample, executor_, compared);
+  return tally;
 }
 
-RunReport Follower::report(const std::vector<const std::string*>& shown, int64_t samples) const {
-  RunReport report{.model = variant_.model->path, .seconds = seconds_ / double(samples)};
-  for (const auto& [op, seconds] : operator_seconds_) report.operator_seconds[op] = seconds / double(samples);
-  for (const Pair& output : outputs_) report.outputs.push_back(output.drift);
+RunReport Follower::report(const RunTally& tally, const std::vector<const std::string*>& shown, int64_t samples) const {
+  RunReport report{.model = variant_.model->path, .seconds = tally.seconds / double(samples)};
+  for (const auto& [op, seconds] : tally.operator_seconds) report.operator_seconds[op] = seconds / double(samples);
+  for (size_t i = 0; i < outputs_.size(); ++i)
+    report.outputs.push_back(with_sums(outputs_[i].drift, tally.outputs.at(i)));
   for (const std::string* name : shown) {
     const auto pair = pairs_.find(*name);
-    if (pair != pairs_.end() && pair->second.drift.statistics.count > 0) {
-      report.tensors.push_back(pair->second.drift);
+    if (pair != pairs_.end() && tally.tensors.at(*name).statistics.count > 0) {
+      report.tensors.push_back(with_sums(pair->second.drift, tally.tensors.at(*name)));
     } else {
       ++report.unpaired;
     }

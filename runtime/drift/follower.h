@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/drift/piece_queue.h"
-#include "runtime/drift/side_by_side.h"
+#include "runtime/drift/tally.h"
 #include "runtime/exec/executor.h"
 
 namespace pdiff {
@@ -24,15 +24,16 @@ class Follower {
   void offer(const Piece& reference_piece);
   /// Drops the pieces whose counterparts, it now turns out, will never come.
   void drop_unmatched();
-  /// Once both runs have finished the sample.
-  void finish(int64_t sample, const std::vector<Tensor>& reference_outputs, std::vector<std::string>& warnings);
+  /// Once both runs have finished the sample. Returns its sums.
+  RunTally finish(int64_t sample, const std::vector<Tensor>& reference_outputs, std::vector<std::string>& warnings);
 
   /// `shown` is what the reference showed, in its order.
-  RunReport report(const std::vector<const std::string*>& shown, int64_t samples) const;
+  RunReport report(const RunTally& tally, const std::vector<const std::string*>& shown, int64_t samples) const;
 
  private:
   struct Pair {
-    TensorDrift drift;
+    TensorDrift drift;                    // without figures
+    RunTally::Sums sums;                  // of this sample
     std::vector<std::string> rounded_in;  // where the roundings that lead to the partner count their losses
     PieceQueue queue;
     bool may_be_masked = false;
@@ -54,8 +55,6 @@ class Follower {
   std::vector<int> output_partners_;
   std::vector<Pair> outputs_;
   Backlog backlog_{};
-  std::map<std::string, double> operator_seconds_;
-  double seconds_ = 0;
 };
 
 }  // namespace pdiff

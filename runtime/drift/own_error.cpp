@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "runtime/drift/shared_job.h"
+
 namespace pdiff {
 namespace {
 
@@ -25,7 +27,8 @@ void add_own_errors(const Model& reference, const std::vector<Variant>& variants
     isolated.back().policy.view = Policy::View::per_layer;
     reports.push_back(&runs[i]);
   }
-  const Measurements measured = run_side_by_side(reference, isolated, samples, scope, progress);
+  std::vector<diagnosis::Symptoms> none;
+  const Measurements measured = SharedJob::run(reference, isolated, samples, scope, progress, none);
   for (size_t i = 0; i < reports.size(); ++i) {
     copy_as_own(measured.runs[i].outputs, reports[i]->outputs);
     copy_as_own(measured.runs[i].tensors, reports[i]->tensors);

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <unordered_set>
+#include <utility>
 
 #include "runtime/drift/follower.h"
 
@@ -27,29 +28,34 @@ class Runs {
     for (const Variant& variant : variants) followers_.emplace_back(reference, leader_, variant, scope);
   }
 
-  void run(int64_t index, const Sample& sample, const Progress& progress) {
+  Tally run(int64_t index, const Samples& samples, const Progress& progress) {
+    const Sample sample = samples.get(index);
     leader_.start(sample.inputs);
     for (Follower& follower : followers_) follower.start(sample);
     while (advance()) {
       double done = leader_.progress();
       for (const Follower& follower : followers_) done += follower.executor().progress();
-      progress(done / double(followers_.size() + 1));
+      if (progress) progress((double(index) + done / double(followers_.size() + 1)) / double(samples.count));
     }
-    result_.reference_seconds += leader_.seconds();
+    Tally tally{.samples = 1, .reference_seconds = leader_.seconds()};
+    for (const std::string* name : std::exchange(shown_, {})) tally.shown.insert(*name);
     const std::vector<Tensor> outputs = leader_.take_outputs();
-    for (Follower& follower : followers_) follower.finish(index, outputs, result_.warnings);
+    for (Follower& follower : followers_) tally.runs.push_back(follower.finish(index, outputs, tally.warnings));
+    return tally;
   }
 
-  Measurements finish(int64_t samples) {
+  Measurements report(const Tally& tally) const {
     std::vector<const std::string*> in_order;
     for (const Node& node : graph_.nodes) {
       for (const std::string& name : node.outputs) {
-        if (shown_.contains(&name)) in_order.push_back(&name);
+        if (tally.shown.contains(name)) in_order.push_back(&name);
       }
     }
-    for (const Follower& follower : followers_) result_.runs.push_back(follower.report(in_order, samples));
-    result_.reference_seconds /= double(samples);
-    return std::move(result_);
+    Measurements result{.reference_seconds = tally.reference_seconds / double(tally.samples),
+                        .warnings = tally.warnings};
+    for (size_t i = 0; i < followers_.size(); ++i)
+      result.runs.push_back(followers_[i].report(tally.runs.at(i), in_order, tally.samples));
+    return result;
   }
 
  private:
@@ -76,7 +82,6 @@ class Runs {
   Executor leader_;
   std::deque<Follower> followers_;
   std::unordered_set<const std::string*> shown_;
-  Measurements result_;
 };
 
 }  // namespace
@@ -101,12 +106,20 @@ Measurements run_side_by_side(const Model& reference, std::vector<Variant> varia
                               TensorScope scope, const Progress& progress) {
   prepare(reference, variants, scope);
   Runs runs(reference, variants, scope);
-  for (int64_t index = 0; index < samples.count; ++index) {
-    runs.run(index, samples.get(index), [&](double share) {
-      if (progress) progress((double(index) + share) / double(samples.count));
-    });
-  }
-  return runs.finish(samples.count);
+  Tally whole;
+  for (int64_t index = 0; index < samples.count; ++index) whole.merge(runs.run(index, samples, progress));
+  return runs.report(whole);
+}
+
+void tally_samples(const Model& reference, const std::vector<Variant>& variants, const Samples& samples, int64_t first,
+                   int64_t end, TensorScope scope, const Progress& progress, const std::function<void(Tally)>& add) {
+  Runs runs(reference, variants, scope);
+  for (int64_t index = first; index < end; ++index) add(runs.run(index, samples, progress));
+}
+
+Measurements measurements_of(const Model& reference, const std::vector<Variant>& variants, TensorScope scope,
+                             const Tally& tally) {
+  return Runs(reference, variants, scope).report(tally);
 }
 
 }  // namespace pdiff

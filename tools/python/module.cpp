@@ -9,6 +9,7 @@
 #include "kernels/isa.h"
 #include "kernels/parallel.h"
 #include "kernels/rounding.h"
+#include "runtime/drift/shared_job.h"
 #include "runtime/exec/stopwatch.h"
 #include "runtime/graph/error.h"
 #include "runtime/io/memory_files.h"
@@ -82,8 +83,11 @@ class ProcessSettings {
 /// Names in a model need not be UTF-8.
 py::object decoded(const std::string& text) { return py::bytes(text).attr("decode")("utf-8", "replace"); }
 
+using Task = std::tuple<std::vector<std::string>, int64_t, int64_t>;
+
+/// What the command made, or for a task that stops it at a pass, the samples of that pass and the parts measured.
 py::tuple run_command(std::vector<std::string> words, const py::dict& files, const py::dict& samples,
-                      const std::vector<std::string>& results) {
+                      const std::vector<std::string>& results, const std::optional<Task>& task) {
   MemoryFiles memory;
   for (const auto& [name, data] : files) memory.files[name.cast<std::string>()] = borrow(data);
   for (const std::string& name : results) memory.files[name] = {};
@@ -108,7 +112,14 @@ py::tuple run_command(std::vector<std::string> words, const py::dict& files, con
   try {
     const py::gil_scoped_release released;
     const ProcessSettings settings;
+    const SharedJob job(task
+                            ? std::optional(SharedJob::Task{std::get<0>(*task), std::get<1>(*task), std::get<2>(*task)})
+                            : std::nullopt);
     status = cli::run_command_line(static_cast<int>(argv.size()), argv.data(), "", "", cli::add_commands);
+  } catch (const SharedJob::Stopped& stopped) {
+    py::list parts;
+    for (const std::string& part : stopped.parts) parts.append(py::bytes(part));
+    return py::make_tuple(stopped.samples, parts);
   } catch (const std::runtime_error& error) {  // also what the parser and the file system throw
     throw Error(decoded(printable(error.what())).cast<std::string>());
   }
@@ -163,6 +174,8 @@ PYBIND11_MODULE(_core, module) {
   pybind11::register_local_exception<pdiff::Error>(module, "Error").doc() =
       "Trouble with a model, an input or an option.";
   module.def("run_command", &pdiff::run_command);
+  module.def("merge",
+             [](const std::vector<std::string>& parts) { return pybind11::bytes(pdiff::SharedJob::merge(parts)); });
   module.def("options_of", &pdiff::options_of);
   module.def("round_values", &pdiff::round_values);
 }

@@ -8,6 +8,7 @@
 #include "runtime/drift/diagnosis/details.h"
 #include "runtime/drift/diagnosis/drift_start.h"
 #include "runtime/drift/diagnosis/faults.h"
+#include "runtime/drift/shared_job.h"
 
 namespace pdiff {
 namespace {
@@ -128,7 +129,8 @@ Measurements run_and_diagnose(const Model& reference, std::vector<Variant> varia
       seen.add(sample, run, outputs);
     };
   }
-  Measurements measured = run_side_by_side(reference, variants, remembered, options.tensors, options.progress);
+  Measurements measured = SharedJob::run(reference, variants, remembered, options.tensors, options.progress, symptoms);
+  if (SharedJob::discards_report()) return measured;
   for (size_t i = 0; i < variants.size(); ++i) {
     diagnose(reference, variants[i], remembered, symptoms[i], options, measured.runs[i]);
     measured.runs[i].drift_start = find_drift_start(reference.graph, measured.runs[i], options.gate);

@@ -43,10 +43,7 @@ void Symptoms::add(int64_t sample, const Executor& run, const std::vector<Output
     has_lost_values_ |= output.statistics.nonfinite_mismatches > 0;
     look_for_ruin(sample, output);
   }
-  if (!worst_sqnr_db_ || sqnr_db < *worst_sqnr_db_) {
-    worst_sqnr_db_ = sqnr_db;
-    worst_sample_ = sample;
-  }
+  note_sample(sample, sqnr_db);
   for (const auto& [name, lost] : run.losses()) {
     const int64_t size = run.rounded_size(name);
     note_loss(clipped_, name, {lost.clipped, size, sample, sqnr_db});
@@ -64,14 +61,32 @@ void Symptoms::look_for_ruin(int64_t sample, const OutputPair& output) {
     if (ruin.count == 0) continue;
     ruin.output = output.name;
     ruin.sample = sample;
-    const auto known =
-        std::find_if(ruins_.begin(), ruins_.end(), [&](const Ruin& r) { return r.output == ruin.output; });
-    if (known == ruins_.end()) {
-      ruins_.push_back(ruin);
-    } else if (ruin.collapsed && !known->collapsed) {
-      *known = ruin;
-    }
+    note_ruin(ruin);
   }
+}
+
+void Symptoms::note_ruin(const Ruin& ruin) {
+  const auto known = std::find_if(ruins_.begin(), ruins_.end(), [&](const Ruin& r) { return r.output == ruin.output; });
+  if (known == ruins_.end()) {
+    ruins_.push_back(ruin);
+  } else if (ruin.collapsed && !known->collapsed) {
+    *known = ruin;
+  }
+}
+
+void Symptoms::note_sample(int64_t sample, double sqnr_db) {
+  if (!worst_sqnr_db_ || sqnr_db < *worst_sqnr_db_) {
+    worst_sqnr_db_ = sqnr_db;
+    worst_sample_ = sample;
+  }
+}
+
+void Symptoms::merge(const Symptoms& later) {
+  if (later.worst_sqnr_db_) note_sample(later.worst_sample_, *later.worst_sqnr_db_);
+  has_lost_values_ |= later.has_lost_values_;
+  for (const auto& [name, loss] : later.clipped_) note_loss(clipped_, name, loss);
+  for (const auto& [name, loss] : later.flushed_) note_loss(flushed_, name, loss);
+  for (const Ruin& ruin : later.ruins_) note_ruin(ruin);
 }
 
 }  // namespace pdiff::diagnosis

@@ -34,6 +34,12 @@ class Symptoms {
   };
 
   void add(int64_t sample, const Executor& run, const std::vector<OutputPair>& outputs);
+  /// As if the samples of `later` had been added.
+  void merge(const Symptoms& later);
+  template <class Visitor>
+  void visit_fields(Visitor& visit) {
+    visit(clipped_, flushed_, ruins_, worst_sample_, worst_sqnr_db_, has_lost_values_);
+  }
 
   const Losses& clipped() const { return clipped_; }
   const Losses& flushed() const { return flushed_; }
@@ -45,6 +51,8 @@ class Symptoms {
 
  private:
   void look_for_ruin(int64_t sample, const OutputPair& output);
+  void note_ruin(const Ruin& ruin);
+  void note_sample(int64_t sample, double sqnr_db);
 
   Losses clipped_;
   Losses flushed_;
