@@ -106,7 +106,7 @@ TEST(SameBits, OnAnyThreadsAndIsa) {
 }
 
 TEST(SameBits, WhenAPlanIsReused) {
-  for_random_graphs(3'000'000, [](const Model& model, std::vector<Tensor> inputs) {
+  for_random_graphs(3'000'000, [](const Model& model, const std::vector<Tensor>& inputs) {
     Executor executor(model);
     std::vector<Tensor> zeros;
     zeros.reserve(inputs.size());
