@@ -2,8 +2,8 @@
 
 Usage: python bench/optimize_peers.py MODEL.onnx... (needs `pip install onnxslim onnxsim`)
 
-Our time is that of the whole command. A peer's is that of loading, simplifying and saving in a Python process that has
-already imported it. Nodes are counted with subgraphs and without Constant nodes. Exits 1 if a peer leaves fewer.
+Each tool is timed as a whole command. Nodes are counted with subgraphs and without Constant nodes.
+Exits 1 if a peer leaves fewer.
 """
 
 import argparse
@@ -36,15 +36,23 @@ def nodes_in(path: Path) -> int:
     return count_nodes(onnx.load(path, load_external_data=False).graph)
 
 
-def make_tools(binary: Path, options: list[str]) -> dict[str, Tool]:
+def command(*words: str | Path) -> Tool:
+    """A tool that takes the model and the result as its last two arguments, or the result after -o."""
+
+    def run(source: Path, target: Path) -> None:
+        subprocess.run(
+            [*words, target, source] if words[-1] == "-o" else [*words, source, target], check=True, capture_output=True
+        )
+
+    return run
+
+
+def peers(in_process: bool) -> dict[str, Tool]:
+    if not in_process:
+        return {name: command(sys.executable, "-m", name) for name in ("onnxslim", "onnxsim")}
     onnxslim = importlib.import_module("onnxslim")
     onnxsim = importlib.import_module("onnxsim")
-
-    def ours(source: Path, target: Path) -> None:
-        subprocess.run([binary, "optimize", source, "-o", target, *options], check=True, capture_output=True)
-
     return {
-        "ours": ours,
         "onnxslim": lambda source, target: onnx.save(onnxslim.slim(onnx.load(source)), target),
         "onnxsim": lambda source, target: onnx.save(onnxsim.simplify(onnx.load(source))[0], target),
     }
@@ -72,15 +80,17 @@ def main() -> int:
     parser.add_argument("--binary", type=Path, default=Path(__file__).parent.parent / "build/bin/precision-diff")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--passes", default="simplify,fuse")
+    parser.add_argument("--in-process", action="store_true", help="leave out the peers' start and imports")
     arguments = parser.parse_args()
-    tools = make_tools(arguments.binary, ["--passes", arguments.passes])
+    tools = {"ours": command(arguments.binary, "optimize", "--passes", arguments.passes, "-o")}
+    tools |= peers(arguments.in_process)
 
     print("| Model | Nodes | " + " | ".join(f"{name} | ms" for name in tools) + " | Time of the faster peer / ours |")
     print("|---" * (3 + 2 * len(tools)) + "|")
     behind = False
     for model in arguments.models:
-        ours, *peers = results = [measure(tool, model, arguments.repeats) for tool in tools.values()]
-        finished = [peer for peer in peers if peer]
+        ours, *others = results = [measure(tool, model, arguments.repeats) for tool in tools.values()]
+        finished = [peer for peer in others if peer]
         cells = [f"{result.nodes} | {result.seconds * 1000:.0f}" if result else "refused | " for result in results]
         ratio = f"{min(peer.seconds for peer in finished) / ours.seconds:.1f}" if ours and finished else ""
         behind |= ours is not None and any(peer.nodes < ours.nodes for peer in finished)

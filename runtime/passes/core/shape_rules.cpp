@@ -300,6 +300,19 @@ Result like_second(const Site& site) { return site.shape(1); }
 Result given(const Site& site) { return site.sizes_in(0); }
 Result scalar(const Site& /*site*/) { return Sizes{}; }
 
+Result non_zero(const Site& site) { return site.in(0).rank() > 0 ? Result(Sizes{site.in(0).rank(), site.symbols.unknown()}) : std::nullopt; }
+
+/// Operators of which only the rank is worth knowing, unless their input is fixed and they can tell its size.
+Result same_rank(const Site& site) {
+  if (site.in(0).fixed_shape()) return std::nullopt;
+  for (Wire* output : site.vertex.outputs) output->shape = site.unknown(site.in(0).rank());
+  return site.vertex.out()->shape;
+}
+
+Result spectrogram(const Site& site) {
+  return site.in(0).fixed_shape() ? std::nullopt : Result(joined(joined({site.in(0).dim(0)}, site.unknown(2)), {2}));
+}
+
 Result expand(const Site& site) {
   const Result sizes = site.sizes_in(1);
   return sizes ? Result(broadcast(site, site.shape(), *sizes)) : std::nullopt;
@@ -415,13 +428,16 @@ ShapeRule rule_for(const Vertex& vertex) {
                "RotaryEmbedding",
                "Gelu",
                "FastGelu",
-               "BiasGelu",
+               "BiasGelu", "RandomNormalLike", "RandomUniformLike", "Bernoulli",
                "QuickGelu"});
     add(reduce, {"ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2",
                  "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"});
     add(windowed, {"Conv", "ConvInteger", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"});
     add(global_pool, {"GlobalAveragePool", "GlobalMaxPool"});
     add(matmul, {"MatMul", "MatMulInteger"});
+    add(same_rank, {"TopK", "DepthToSpace", "SpaceToDepth", "GridSample", "DFT"});
+    add(non_zero, {"NonZero"});
+    add(spectrogram, {"STFT"});
     add(arg_extreme, {"ArgMax", "ArgMin"});
     add(skip_norm, {"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"});
     add(recurrent, {"LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"});

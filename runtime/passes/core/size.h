@@ -29,7 +29,7 @@ class Size {
   std::optional<Size> divided_exactly(const Size& divisor) const;
 
   bool operator==(const Size&) const = default;
-  std::strong_ordering operator<=>(const Size&) const = default;
+  std::strong_ordering operator<=>(const Size&) const = default;  // NOLINT(modernize-use-nullptr)
 
  private:
   friend class Symbols;
@@ -38,7 +38,7 @@ class Size {
     std::array<int32_t, 6> symbols{};  // descending, and then zeros
     int64_t factor = 0;
 
-    std::strong_ordering operator<=>(const Term&) const = default;
+    std::strong_ordering operator<=>(const Term&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   static Size sum_of(std::vector<Term> terms);
