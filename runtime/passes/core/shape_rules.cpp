@@ -300,7 +300,9 @@ Result like_second(const Site& site) { return site.shape(1); }
 Result given(const Site& site) { return site.sizes_in(0); }
 Result scalar(const Site& /*site*/) { return Sizes{}; }
 
-Result non_zero(const Site& site) { return site.in(0).rank() > 0 ? Result(Sizes{site.in(0).rank(), site.symbols.unknown()}) : std::nullopt; }
+Result non_zero(const Site& site) {
+  return site.in(0).rank() > 0 ? Result(Sizes{site.in(0).rank(), site.symbols.unknown()}) : std::nullopt;
+}
 
 /// Operators of which only the rank is worth knowing, unless their input is fixed and they can tell its size.
 Result same_rank(const Site& site) {
@@ -428,7 +430,10 @@ ShapeRule rule_for(const Vertex& vertex) {
                "RotaryEmbedding",
                "Gelu",
                "FastGelu",
-               "BiasGelu", "RandomNormalLike", "RandomUniformLike", "Bernoulli",
+               "BiasGelu",
+               "RandomNormalLike",
+               "RandomUniformLike",
+               "Bernoulli",
                "QuickGelu"});
     add(reduce, {"ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2",
                  "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"});
