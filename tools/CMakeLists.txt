@@ -8,7 +8,7 @@ add_custom_command(OUTPUT ${page_header} DEPENDS ${page_files} VERBATIM
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${page_header} -P ${CMAKE_CURRENT_SOURCE_DIR}/report/page/embed.cmake)
 add_library(pdiff_report STATIC ${report_sources} ${page_header})
 set_source_files_properties(report/html.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/page)
-target_link_libraries(pdiff_report PUBLIC pdiff::runtime PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(pdiff_report PUBLIC pdiff::runtime nlohmann_json::nlohmann_json)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 list(FILTER cli_sources EXCLUDE REGEX /main.cpp$)

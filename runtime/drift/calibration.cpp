@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "kernels/parallel.h"
+#include "runtime/drift/device_samples.h"
 #include "runtime/drift/shared_job.h"
 #include "runtime/exec/executor.h"
 #include "runtime/graph/error.h"
@@ -148,14 +149,17 @@ std::vector<std::string> calibrate(Policy& policy, const Model& model, const Pol
   const auto files = std::ranges::count_if(paths, is_ranges_file);
   require(files == 0 || files == std::ssize(paths), "--calibration takes either samples or files of ranges, not both");
   Ranges ranges;
-  std::string source = paths.empty() ? "" : " from " + quoted_list(paths);
+  const bool on_archives = calibrates_on_archives(options);
+  std::string source = on_archives ? " from the config's archives" : paths.empty() ? "" : " from " + quoted_list(paths);
   if (files != 0) {
     for (const std::string& path : paths) ranges.merge(load_ranges(path));
     require(ranges.has_histograms || policy.calibration.method == CalibrationMethod::minmax,
             "{} needs histograms, which the ranges{} lack: save them with that method",
             name_of(policy.calibration.method), source);
   } else {
-    Samples samples = paths.empty() ? judged : Samples{};
+    Samples samples = on_archives     ? open_archives(*options.pulsar2, reference, inputs)
+                      : paths.empty() ? judged
+                                      : Samples{};
     for (const std::string& path : paths)
       samples = joined(samples, open_samples({&reference, &model}, {.path = path, .values = inputs.values}));
     ranges = measure_ranges(model, policy, adapted(samples, reference, model), progress);
@@ -167,8 +171,9 @@ std::vector<std::string> calibrate(Policy& policy, const Model& model, const Pol
       "ranges by {} over {}{}",
       how.method == CalibrationMethod::percentile ? fmt::format("percentile {}", how.percentile) : name_of(how.method),
       count_of(ranges.samples, ranges.generated), source);
-  if (runs_judged && (paths.empty() || std::ranges::count(paths, inputs.path) != 0))
-    text += ", the very data that it then runs on, which flatters the result";
+  const bool same_data =
+      on_archives ? runs_on_archives(options, inputs) : paths.empty() || std::ranges::count(paths, inputs.path) != 0;
+  if (runs_judged && same_data) text += ", the very data that it then runs on, which flatters the result";
   if (ranges.generated) text += " (give real samples with --calibration)";
   policy.ranges = std::make_shared<const Ranges>(std::move(ranges));
   return {std::move(text)};

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "runtime/drift/calibration.h"
+#include "runtime/drift/device_report.h"
+#include "runtime/drift/device_samples.h"
 #include "runtime/drift/diagnosis/diagnose.h"
 #include "runtime/drift/own_error.h"
 #include "runtime/drift/pairing.h"
@@ -11,6 +13,7 @@
 #include "runtime/graph/error.h"
 #include "runtime/io/model_file.h"
 #include "runtime/precision/description.h"
+#include "runtime/precision/vendors/pulsar2_config.h"
 
 namespace pdiff {
 namespace {
@@ -62,11 +65,12 @@ Comparison compare(const Model& reference, const Model* candidate, const Compare
   const int candidate_bits = candidate != nullptr ? narrowest_bits(*candidate) : reference_bits;
   const bool narrow_pair = candidate != nullptr && std::min(reference_bits, candidate_bits) < kPlainBits;
 
+  check_device_options(options.device);
   const Policy policy = resolve_policy(options.policy, narrow_pair ? "fp32" : "bf16", models);
 
   Comparison result{.reference = reference.path, .gate = options.gate};
   std::vector<Variant> variants;
-  if (candidate == nullptr || policy.emulates()) variants.push_back({&reference, policy});
+  if (candidate == nullptr || policy.narrowest_bits() < kPlainBits) variants.push_back({&reference, policy});
   if (candidate != nullptr) {
     variants.push_back({candidate, {}});
     if (policy.emulates()) variants.push_back({candidate, policy});
@@ -78,6 +82,9 @@ Comparison compare(const Model& reference, const Model* candidate, const Compare
                                         : "no --precision is given, so bf16 is assumed");
   }
   append(result.assumptions, describe(policy));
+  append(result.warnings, warnings_about(policy));
+  const bool per_layer =
+      options.per_layer || (options.policy.pulsar2 && options.policy.pulsar2->per_layer && policy.quantizes());
   require(!options.per_layer || policy.emulates(), "--per-layer needs a precision or a policy to emulate");
   require(candidate == nullptr || options.policy.save_ranges.empty(), "--save-ranges takes one model");
   if (reference_bits < kPlainBits) {
@@ -85,25 +92,27 @@ Comparison compare(const Model& reference, const Model* candidate, const Compare
         "the reference {} is itself narrower than float32, and its own error is not measured", reference.path));
   }
 
-  const Samples samples = open_samples(models, options.inputs);
+  // Pulsar2's table has a row for each operator, also for those that we fuse.
+  const TensorScope scope =
+      options.policy.pulsar2 && options.tensors == TensorScope::layers ? TensorScope::all : options.tensors;
+  const Samples samples = open_job_samples(models, options.policy, options.inputs);
   const double calibrated = policy.needs_ranges() ? 0.25 : 0;
-  const double compared = options.per_layer ? 0.55 : 1;
+  const double compared = per_layer ? 0.55 : 1;
   for (Variant& variant : variants) {
     const double from = &variant == &variants.front() ? 0 : calibrated / 2;
     const double to = &variant == &variants.back() ? calibrated : calibrated / 2;
     append(result.assumptions, calibrate(variant.policy, *variant.model, options.policy, reference, options.inputs,
                                          samples, part_of(options.progress, from, to)));
   }
-  prepare(reference, variants, options.tensors);
+  prepare(reference, variants, scope);
   for (const Variant& variant : variants) append(result.warnings, variant.warnings);
   const double usual_db = default_min_sqnr(std::min({reference_bits, candidate_bits, policy.narrowest_bits()}));
   if (!result.gate.min_sqnr_db && !result.gate.min_cosine) result.gate.min_sqnr_db = usual_db;
   Measurements measured = run_and_diagnose(
       reference, variants, samples,
-      {options.tensors, result.gate, usual_db, options.details, part_of(options.progress, calibrated, compared)});
-  if (options.per_layer) {
-    add_own_errors(reference, variants, samples, options.tensors, measured.runs,
-                   part_of(options.progress, compared, 1));
+      {scope, result.gate, usual_db, options.details, part_of(options.progress, calibrated, compared)});
+  if (per_layer) {
+    add_own_errors(reference, variants, samples, scope, measured.runs, part_of(options.progress, compared, 1));
   }
   result.reference_seconds = measured.reference_seconds;
   result.runs = std::move(measured.runs);
@@ -116,6 +125,7 @@ Comparison compare(const Model& reference, const Model* candidate, const Compare
     const bool narrow = (variants[i].model == &reference ? reference_bits : candidate_bits) < kPlainBits;
     result.runs[i].precision = narrow && !variants[i].policy.emulates() ? "as written" : variants[i].policy.name();
   }
+  add_device_report(result, reference, variants.back(), policy, samples, options);
   result.passed = result.gate.admits(result.runs.back());
   return result;
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/drift/device_options.h"
 #include "runtime/drift/side_by_side.h"
 
 namespace pdiff {
@@ -19,6 +20,7 @@ struct CompareOptions {
   bool per_layer = false;
   /// Also fill each run's details, for the HTML report.
   bool details = false;
+  DeviceOptions device;
   Progress progress;
 };
 

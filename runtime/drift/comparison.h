@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -64,6 +65,8 @@ struct Gate {
   bool admits(const RunReport& run) const;
 };
 
+struct DeviceReport;
+
 struct Comparison {
   std::string reference;
   double reference_seconds = 0;
@@ -74,6 +77,7 @@ struct Comparison {
   std::map<std::string, int64_t> dims;
   std::vector<std::string> assumptions;
   std::vector<std::string> warnings;
+  std::shared_ptr<const DeviceReport> device;  // with a vendor's recipe or a real device
 };
 
 }  // namespace pdiff

@@ -13,6 +13,7 @@ Inspection inspect(const Model& model) {
     result.weight_bytes[std::string(name_of(type.dtype))] += (element_count(type.shape) * bits_of(type.dtype) + 7) / 8;
   }
   result.unsupported = unsupported_ops(graph);
+  result.quantization = quantized_edges(graph);
   return result;
 }
 

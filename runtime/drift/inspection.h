@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/graph/graph.h"
+#include "runtime/precision/vendors/edge_quantization.h"
 
 namespace pdiff {
 
@@ -17,6 +18,7 @@ struct Inspection {
   std::map<std::string, int64_t> operators;     // how many nodes of each
   std::map<std::string, int64_t> weight_bytes;  // by element type
   std::vector<std::string> unsupported;
+  std::map<std::string, EdgeQuantization> quantization;  // of inputs and outputs
 };
 
 Inspection inspect(const Model& model);

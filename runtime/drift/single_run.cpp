@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/drift/calibration.h"
+#include "runtime/drift/device_samples.h"
 #include "runtime/exec/stopwatch.h"
 #include "runtime/precision/emulation.h"
 
@@ -19,7 +20,7 @@ struct Prepared {
 
   Prepared(const Model& model, const RunOptions& options)
       : policy(resolve_policy(options.policy, "fp32", {&model})),
-        samples(open_samples({&model}, options.inputs)),
+        samples(open_job_samples({&model}, options.policy, options.inputs)),
         assumptions(calibrate(policy, model, options.policy, model, options.inputs, samples, options.progress)) {
     assumptions.insert(assumptions.end(), samples.assumptions.begin(), samples.assumptions.end());
   }

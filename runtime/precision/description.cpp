@@ -50,7 +50,9 @@ std::vector<std::string> describe(const Policy& policy) {
                            });
   const std::string sums = fmt::format("narrow floats are computed on in float32, and {}sums accumulate in float32",
                                        narrow_sums || policy.quantizes() ? "other " : "");
-  if (!policy.emulates()) return {sums};
+  Parts lines = policy.assumptions;
+  lines.push_back(sums);
+  if (policy.narrowest_bits() == bits_of(DType::f32)) return lines;
 
   const NumberFormat usual = policy.defaults.activation_format();
   Parts parts;
@@ -73,7 +75,13 @@ std::vector<std::string> describe(const Policy& policy) {
   }
   if (policy.smoothing) parts.push_back(fmt::format("SmoothQuant at strength {}", policy.smoothing->strength));
   if (policy.quantizes()) parts.emplace_back("integer products are summed exactly");
-  return {fmt::format("{}: {}", policy.name(), fmt::join(parts, "; ")), sums};
+  lines.insert(lines.begin(), fmt::format("{}: {}", policy.name(), fmt::join(parts, "; ")));
+  return lines;
+}
+
+std::vector<std::string> warnings_about(const Policy& policy) {
+  if (policy.not_modelled.empty()) return {};
+  return {fmt::format("not modelled: {}", fmt::join(policy.not_modelled, "; "))};
 }
 
 }  // namespace pdiff

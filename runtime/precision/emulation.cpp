@@ -7,6 +7,7 @@
 #include "runtime/ops/core/op.h"
 #include "runtime/ops/core/registry.h"
 #include "runtime/ops/nn/product.h"
+#include "runtime/precision/description.h"
 #include "runtime/precision/smoothing.h"
 #include "runtime/precision/versions.h"
 
@@ -151,14 +152,14 @@ int narrowest_bits(const Graph& graph, const ElementTypes& types) {
 }  // namespace
 
 Emulation plan_emulation(const Model& model, const Policy& policy) {
-  if (!policy.emulates()) return {model};
+  if (!policy.emulates()) return {.model = model, .warnings = warnings_about(policy)};
   if (policy.smoothing) {
     Policy rest = policy;
     const Model smoothed = smooth(model, rest);
     return plan_emulation(smoothed, rest);
   }
   const ElementTypes types = infer_element_types(model.graph);
-  Emulation result;
+  Emulation result{.warnings = warnings_about(policy)};
   Rewriter rewriter(model.graph, types, policy, result);
   result.model = {model.path, rewriter.rewrite(), model.opsets, model.origin};
   result.formats = rewriter.take_formats();

@@ -4,6 +4,8 @@
 
 #include "runtime/graph/error.h"
 #include "runtime/graph/suggest.h"
+#include "runtime/precision/vendors/ethos_u.h"
+#include "runtime/precision/vendors/pulsar2_policy.h"
 
 namespace pdiff {
 namespace {
@@ -30,6 +32,16 @@ bool is_calibrated(const Formats& formats) {
   return is_calibrated(formats.activations) || is_calibrated(formats.output);
 }
 
+/// That of a file, a vendor's config or a profile.
+std::optional<Policy> base_of(const PolicyOptions& options, const std::vector<const Model*>& models) {
+  require(int{options.base.has_value()} + int{options.pulsar2 != nullptr} + int{!options.profile.empty()} <= 1,
+          "give only one of --policy, --pulsar2 and --profile");
+  if (options.pulsar2) return pulsar2_policy(*options.pulsar2, models);
+  if (options.profile.empty()) return options.base;
+  require(options.profile == kEthosU, "unknown profile '{}'; there is {}", options.profile, kEthosU);
+  return ethos_u_policy(options.precision, models);
+}
+
 }  // namespace
 
 void Formats::override_with(const Formats& later) {
@@ -53,7 +65,7 @@ NumberFormat Formats::weight_format() const {
   return result;
 }
 
-bool Policy::emulates() const { return narrowest_bits() < bits_of(DType::f32); }
+bool Policy::emulates() const { return narrowest_bits() < bits_of(DType::f32) || device_arithmetic; }
 
 bool Policy::quantizes() const { return std::ranges::any_of(formats_in(*this), &NumberFormat::is_scaled); }
 
@@ -81,11 +93,12 @@ Policy policy_named(std::string_view precision, bool linear_only) {
 
 Policy resolve_policy(const PolicyOptions& options, std::string_view default_precision,
                       const std::vector<const Model*>& models) {
-  require(!options.base || (!options.precision && !options.linear_only),
+  const std::optional<Policy> base = base_of(options, models);
+  require(!base || ((!options.precision || !options.profile.empty()) && !options.linear_only),
           "a policy file or a vendor's config already names the precision: leave out --precision and --linear-only");
   const std::string precision(
       options.precision.value_or(std::string(options.formats.weights ? "fp32" : default_precision)));
-  Policy policy = options.base ? *options.base : policy_named(precision, options.linear_only);
+  Policy policy = base ? *base : policy_named(precision, options.linear_only);
   policy.defaults.override_with(options.formats);
   policy.keep_fp32.insert(policy.keep_fp32.end(), options.keep_fp32.begin(), options.keep_fp32.end());
   policy.keep_casts |= options.keep_casts;
@@ -102,10 +115,10 @@ Policy resolve_policy(const PolicyOptions& options, std::string_view default_pre
     policy.smoothing = {*options.smoothing_strength, policy.smoothing.value_or(Smoothing{}).share};
   }
 
-  require(policy.emulates() || options.base || (policy.keep_fp32.empty() && !policy.keep_casts),
+  require(policy.emulates() || base || (policy.keep_fp32.empty() && !policy.keep_casts),
           "--keep-fp32 and --keep-casts need a narrow --precision: a model as written is not changed");
   require(policy.quantizes() || !options.smoothing_strength, "--smooth needs an integer, fp8 or block format");
-  require(policy.needs_ranges() || options.base ||
+  require(policy.needs_ranges() || base ||
               (options.calibration.empty() && options.save_ranges.empty() && policy.calibration == Calibration{}),
           "{} needs no calibration: leave out the calibration options", policy.name());
   require(options.save_ranges.empty() || is_ranges_file(options.save_ranges),

@@ -101,6 +101,9 @@ struct Policy {
   std::shared_ptr<const Ranges> ranges;
   /// Replaces parts of the emulated Q/DQ graph by a device's own arithmetic.
   std::function<void(Model& emulated)> device_arithmetic;
+  /// For reports: what a vendor's recipe leaves us to assume, and its settings that the emulation lacks.
+  std::vector<std::string> assumptions;
+  std::vector<std::string> not_modelled;
 
   bool emulates() const;
   /// Whether any format has scales.
@@ -115,11 +118,16 @@ struct Policy {
 /// The policy of `--precision`. Block formats, and others if `linear_only`, apply to the linear layers alone.
 Policy policy_named(std::string_view precision, bool linear_only = false);
 
+struct Pulsar2Config;
+
 /// A policy as the user asks for it.
 struct PolicyOptions {
   std::optional<std::string> precision;
   /// From a file or a vendor's config. It stands in for `precision`, and the other options change it.
   std::optional<Policy> base;
+  std::shared_ptr<const Pulsar2Config> pulsar2;
+  /// A device whose scheme and arithmetic `precision` gets: "ethos-u".
+  std::string profile;
   std::vector<std::string> keep_fp32;
   bool keep_casts = false;
   bool linear_only = false;
@@ -135,7 +143,7 @@ struct PolicyOptions {
   /// Where to write the ranges.
   std::string save_ranges;
 
-  bool names_a_precision() const { return precision || base || formats.weights; }
+  bool names_a_precision() const { return precision || base || pulsar2 || !profile.empty() || formats.weights; }
 };
 
 /// Whether a path given for calibration holds ranges, and not samples.

@@ -10,6 +10,8 @@ void add_commands(Command& root) {
   add_bake_rope(root);
   add_optimize(root);
   add_convert(root);
+  add_export_pulsar2(root);
+  add_write_inputs(root);
 }
 
 }  // namespace pdiff::cli

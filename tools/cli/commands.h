@@ -18,6 +18,8 @@ void add_bench(Command& root);
 void add_inspect(Command& root);
 void add_bake_rope(Command& root);
 void add_optimize(Command& root);
+void add_export_pulsar2(Command& root);
+void add_write_inputs(Command& root);
 void add_convert(Command& root);
 
 }  // namespace pdiff::cli

@@ -76,6 +76,7 @@ void add_compare(Command& root) {
       "The least cosine that each output needs");
   root.option("--json", "FILE", arguments->json, "Write the whole report; - is standard output");
   root.option("--html", "FILE", arguments->html, "Write the report as one page, with charts");
+  add_device_options(root, options.device);
   add_machine_options(root);
   root.action([root, arguments] { return run(root, *arguments); });
 }

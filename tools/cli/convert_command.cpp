@@ -1,4 +1,5 @@
 #include "runtime/drift/calibration.h"
+#include "runtime/drift/device_samples.h"
 #include "runtime/exec/executor.h"
 #include "runtime/precision/conversion.h"
 #include "runtime/precision/description.h"
@@ -23,7 +24,8 @@ Model convert(const Arguments& arguments, const Model& model, PassReport& report
   report.note(describe(policy).front());
   if (policy.needs_ranges()) {
     const InputOptions& inputs = arguments.verification.inputs;
-    const Samples samples = arguments.policy.calibration.empty() ? open_samples({&model}, inputs) : Samples{};
+    const Samples samples =
+        arguments.policy.calibration.empty() ? open_job_samples({&model}, arguments.policy, inputs) : Samples{};
     ProgressBar bar;
     const auto progress = [&](double share) { bar.update(share); };
     for (const std::string& note :

@@ -8,6 +8,7 @@
 #include "kernels/parallel.h"
 #include "runtime/graph/error.h"
 #include "runtime/precision/policy_file.h"
+#include "runtime/precision/vendors/pulsar2_config.h"
 
 namespace pdiff::cli {
 namespace {
@@ -59,12 +60,15 @@ void add_policy_options(Command& command, PolicyOptions& options) {
       "--precision", "P", [&](const std::string& name) { options.precision = name; },
       "fp32, bf16, fp16, fp8, fp8-e5m2, u16, s16, u8, int8, int4, mxfp8, mxfp4 or nvfp4");
   command.option(
-      "--policy", "FILE",
-      [&](const std::string& path) {
-        require(!options.base, "give one policy file or vendor's config");
-        options.base = load_policy(path);
-      },
+      "--policy", "FILE", [&](const std::string& path) { options.base = load_policy(path); },
       "Formats by node, from a JSON file");
+  command.option(
+      "--pulsar2", "FILE",
+      [&](const std::string& path) {
+        options.pulsar2 = std::make_shared<const Pulsar2Config>(load_pulsar2_config(path));
+      },
+      "Emulate a build config of AXERA's Pulsar2");
+  command.option("--profile", "NAME", options.profile, "ethos-u: Arm's integer arithmetic, in int8 or s16");
   command.repeated(
       "--keep-fp32", "PATTERN", [&](const std::string& pattern) { options.keep_fp32.push_back(pattern); },
       "Keep nodes in float32, by name, scope, operator type, or as rmsnorm, layernorm, softmax or rope");

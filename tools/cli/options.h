@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "runtime/drift/device_options.h"
 #include "runtime/inputs/samples.h"
 #include "runtime/precision/policy.h"
 #include "tools/cli/command_line.h"
@@ -18,6 +19,7 @@ std::pair<std::string, std::string> parse_assignment(const std::string& text);
 
 void add_policy_options(Command& command, PolicyOptions& options);
 void add_input_options(Command& command, InputOptions& options);
+void add_device_options(Command& command, DeviceOptions& options);
 /// These take effect as they are parsed.
 void add_machine_options(Command& command);
 

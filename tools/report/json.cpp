@@ -10,17 +10,12 @@
 #include "runtime/drift/comparison.h"
 #include "runtime/drift/inspection.h"
 #include "runtime/drift/single_run.h"
+#include "tools/report/device.h"
+#include "tools/report/json_parts.h"
 #include "tools/report/remedy.h"
 
 namespace pdiff {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string finish(Json report) {
-  report["format_version"] = kReportFormatVersion;
-  return report.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
-}
 
 Json machine() { return {{"isa", kernels::name_of(kernels::active_isa())}, {"threads", kernels::thread_count()}}; }
 
@@ -32,48 +27,6 @@ Json array_of(const std::vector<T>& items, Convert convert) {
 }
 
 Json optional_number(std::optional<double> value) { return value ? Json(*value) : Json(); }
-
-/// JSON has no infinities, and null means an exact match. Total losses get numbers that every comparison rejects.
-Json tensor_json(const TensorDrift& tensor) {
-  constexpr double kLostDecibels = -999;
-  constexpr double kLargest = std::numeric_limits<double>::max();
-  const kernels::DriftStatistics& statistics = tensor.statistics;
-  const auto range = [](const kernels::ValueSummary& values) {
-    return values.min <= values.max ? Json{values.min, values.max} : Json();
-  };
-  const auto error = [&](double value) {
-    return statistics.nonfinite_mismatches > 0 ? kLargest : std::min(value, kLargest);
-  };
-  const auto decibels = [&](double sqnr) {
-    return std::isinf(sqnr) && sqnr > 0 ? Json() : Json(std::max(kLostDecibels, sqnr));
-  };
-  Json json{{"name", tensor.name},
-            {"node", tensor.node},
-            {"op", tensor.op},
-            {"scope", tensor.scope},
-            {"partner", tensor.partner},
-            {"shape", tensor.shape},
-            {"sqnr_db", decibels(statistics.sqnr_db())},
-            {"cosine", statistics.cosine()},
-            {"mse", error(statistics.mse())},
-            {"max_abs_error", error(statistics.max_abs_error)},
-            {"range", range(statistics.candidate)},
-            {"reference_range", range(statistics.reference)},
-            {"count", statistics.count},
-            {"nan", statistics.candidate.nans},
-            {"infinite", statistics.candidate.infinities},
-            {"nonfinite_mismatches", statistics.nonfinite_mismatches},
-            {"clipped", tensor.losses.clipped},
-            {"flushed", tensor.losses.flushed}};
-  if (!tensor.format.empty()) json["format"] = tensor.format;
-  if (tensor.scale != 0) json.update({{"scale", tensor.scale}, {"zero_point", tensor.zero_point}});
-  if (const auto& own = tensor.own) {
-    json["own"] = {{"sqnr_db", decibels(own->sqnr_db())},
-                   {"cosine", own->cosine()},
-                   {"mse", own->nonfinite_mismatches > 0 ? kLargest : std::min(own->mse(), kLargest)}};
-  }
-  return json;
-}
 
 Json optional_text(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
@@ -121,6 +74,53 @@ Json value_json(const ValueInfo& value) {
 
 }  // namespace
 
+std::string finish(Json report) {
+  report["format_version"] = kReportFormatVersion;
+  return report.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Json decibels_json(double sqnr) {
+  constexpr double kLostDecibels = -999;
+  return std::isinf(sqnr) && sqnr > 0 ? Json() : Json(std::max(kLostDecibels, sqnr));
+}
+
+Json tensor_json(const TensorDrift& tensor) {
+  constexpr double kLargest = std::numeric_limits<double>::max();
+  const kernels::DriftStatistics& statistics = tensor.statistics;
+  const auto range = [](const kernels::ValueSummary& values) {
+    return values.min <= values.max ? Json{values.min, values.max} : Json();
+  };
+  const auto error = [&](double value) {
+    return statistics.nonfinite_mismatches > 0 ? kLargest : std::min(value, kLargest);
+  };
+  Json json{{"name", tensor.name},
+            {"node", tensor.node},
+            {"op", tensor.op},
+            {"scope", tensor.scope},
+            {"partner", tensor.partner},
+            {"shape", tensor.shape},
+            {"sqnr_db", decibels_json(statistics.sqnr_db())},
+            {"cosine", statistics.cosine()},
+            {"mse", error(statistics.mse())},
+            {"max_abs_error", error(statistics.max_abs_error)},
+            {"range", range(statistics.candidate)},
+            {"reference_range", range(statistics.reference)},
+            {"count", statistics.count},
+            {"nan", statistics.candidate.nans},
+            {"infinite", statistics.candidate.infinities},
+            {"nonfinite_mismatches", statistics.nonfinite_mismatches},
+            {"clipped", tensor.losses.clipped},
+            {"flushed", tensor.losses.flushed}};
+  if (!tensor.format.empty()) json["format"] = tensor.format;
+  if (tensor.scale != 0) json.update({{"scale", tensor.scale}, {"zero_point", tensor.zero_point}});
+  if (const auto& own = tensor.own) {
+    json["own"] = {{"sqnr_db", decibels_json(own->sqnr_db())},
+                   {"cosine", own->cosine()},
+                   {"mse", own->nonfinite_mismatches > 0 ? kLargest : std::min(own->mse(), kLargest)}};
+  }
+  return json;
+}
+
 std::string to_json(const Comparison& comparison, const Invocation& invocation) {
   return finish({{"verdict", comparison.passed ? "pass" : "fail"},
                  {"gate",
@@ -132,6 +132,7 @@ std::string to_json(const Comparison& comparison, const Invocation& invocation) 
                  {"machine", machine()},
                  {"assumptions", comparison.assumptions},
                  {"warnings", comparison.warnings},
+                 {"device", device_json(comparison)},
                  {"runs", array_of(comparison.runs, [&](const RunReport& run) { return run_json(run, invocation); })}});
 }
 
@@ -152,10 +153,16 @@ std::string to_json(const Benchmark& benchmark) {
 }
 
 std::string to_json(const Inspection& inspection) {
+  const auto edge = [&](const ValueInfo& value) {
+    const auto found = inspection.quantization.find(value.name);
+    Json json = value_json(value);
+    json["quantization"] = found == inspection.quantization.end() ? Json() : edge_json(found->second);
+    return json;
+  };
   return finish({{"model", inspection.model},
                  {"opsets", inspection.opsets},
-                 {"inputs", array_of(inspection.inputs, value_json)},
-                 {"outputs", array_of(inspection.outputs, value_json)},
+                 {"inputs", array_of(inspection.inputs, edge)},
+                 {"outputs", array_of(inspection.outputs, edge)},
                  {"operators", inspection.operators},
                  {"weight_bytes", inspection.weight_bytes},
                  {"unsupported", inspection.unsupported}});

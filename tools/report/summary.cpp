@@ -18,6 +18,7 @@ std::string with_op(const std::string& node, const std::string& op, const std::s
 }  // namespace
 
 std::string title_of(const RunReport& run) {
+  if (run.precision == "device") return "the device (" + run.model + ")";
   return run.model + (run.precision == "as written" ? " " : " in ") + run.precision;
 }
 

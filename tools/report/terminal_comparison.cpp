@@ -5,6 +5,7 @@
 #include <map>
 
 #include "runtime/drift/comparison.h"
+#include "tools/report/device.h"
 #include "tools/report/remedy.h"
 #include "tools/report/summary.h"
 #include "tools/report/terminal.h"
@@ -136,6 +137,7 @@ std::string to_text(const Comparison& comparison, const Invocation& invocation, 
   }
   for (const RunReport* run : detailed)
     add_details(page, comparison, *run, invocation, kLinesForDetails / detailed.size());
+  add_device_text(page, comparison);
   page.line();
   for (size_t i = 0; i < std::min(kMostNotes, candidate.notes.size()); ++i) {
     const Finding& note = candidate.notes[i];

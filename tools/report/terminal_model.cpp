@@ -9,6 +9,7 @@
 #include "runtime/drift/inspection.h"
 #include "runtime/drift/single_run.h"
 #include "runtime/graph/error.h"
+#include "tools/report/device.h"
 #include "tools/report/terminal.h"
 
 namespace pdiff {
@@ -32,12 +33,18 @@ std::string declared_shape(const ValueInfo& value) {
   return "[" + joined(dims) + "]";
 }
 
-void add_values(Page& page, const std::string& heading, const std::vector<ValueInfo>& values) {
+void add_values(Page& page, const std::string& heading, const std::vector<ValueInfo>& values,
+                const Inspection& inspection) {
   Rows rows;
-  for (const ValueInfo& value : values)
-    rows.push_back({{value.name}, {std::string(name_of(value.dtype))}, {declared_shape(value)}});
+  for (const ValueInfo& value : values) {
+    const auto edge = inspection.quantization.find(value.name);
+    rows.push_back({{value.name},
+                    {std::string(name_of(value.dtype))},
+                    {declared_shape(value)},
+                    {edge == inspection.quantization.end() ? "" : describe(edge->second)}});
+  }
   page.line({{heading, Tone::heading}});
-  page.table("<<<", std::move(rows));
+  page.table("<<<<", std::move(rows));
 }
 
 }  // namespace
@@ -103,8 +110,8 @@ std::string to_text(const Inspection& inspection, TextStyle style) {
     nodes += count;
   }
   page.line({{inspection.model, Tone::heading}, {fmt::format("  {} nodes, {}", nodes, joined(opsets))}});
-  add_values(page, "Inputs", inspection.inputs);
-  add_values(page, "Outputs", inspection.outputs);
+  add_values(page, "Inputs", inspection.inputs, inspection);
+  add_values(page, "Outputs", inspection.outputs, inspection);
   page.paragraph({"Weights      ", Tone::heading}, weights.empty() ? "none" : joined(weights));
   page.paragraph({"Operators    ", Tone::heading}, joined(operators));
   page.paragraph({"Unsupported  ", Tone::heading},
