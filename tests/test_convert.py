@@ -58,10 +58,8 @@ def check_drift(model, feeds, folder, *options):
 )
 def test_the_dit_keeps_its_bits(options, tmp_path):
     path = converted(DIT / "dit.onnx", dit_inputs(8), tmp_path, "--precision", *options.split())
-    assert (
-        sum(file.stat().st_size for file in tmp_path.glob(path.name + "*data"))
-        < 0.6 * (DIT / "dit.onnx.data").stat().st_size
-    )
+    assert set(tmp_path.glob("*.data")) <= {path.with_suffix(".onnx.data")}
+    assert sum(file.stat().st_size for file in tmp_path.glob("*.data")) < 0.6 * (DIT / "dit.onnx.data").stat().st_size
 
 
 @pytest.mark.parametrize("options", ["u16", "int8", "fp8", "fp8 --linear-only", "int8 --smooth 0.5", "mxfp8"])
@@ -93,6 +91,14 @@ def test_types_are_declared_and_islands_and_unfit_operators_get_casts(tmp_path):
     assert types["x"] == types["y"] == onnx.TensorProto.BFLOAT16
     assert written.opset_import[0].version == 22
     assert (written.doc_string, graph.node[0].doc_string) == ("kept", "kept too")
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16", "u8"])
+def test_an_old_model_that_lists_its_weights_as_inputs(precision, tmp_path):
+    body = "a = MatMul(x, w) b = Clip<min=-3.0, max=3.0>(a) y = Softmax(b)"
+    model = parse_model(f"g (float[4,64] x, float[64,4] w) => (float[4,4] y) {{ {body} }}", 9, w=X.T)
+    model.ir_version = 3
+    converted(model, {"x": X}, tmp_path, "--precision", precision)
 
 
 def test_inputs_and_outputs_can_stay_float32(tmp_path):

@@ -43,6 +43,25 @@ void store_quantized_weights(Graph& graph) {
   remove_unused(graph);
 }
 
+/// Has every weight written anew. Otherwise a few biases would tie the result to all of the original's sidecar.
+void detach_weights(Graph& graph) {
+  const auto detach = [](Weight& weight) {
+    const auto load = [original = weight] { return original.read_once(); };
+    weight = Weight(weight.type(), load, weight.origin());
+  };
+  for (auto& entry : graph.initializers) detach(entry.second);
+  for (Node& node : graph.nodes) {
+    for (Attribute& attribute : node.attributes) {
+      if (auto* weight = std::get_if<Weight>(&attribute.value)) detach(*weight);
+      if (auto* subgraph = std::get_if<Subgraph>(&attribute.value)) {
+        Graph copy = **subgraph;
+        detach_weights(copy);
+        *subgraph = std::make_shared<const Graph>(std::move(copy));
+      }
+    }
+  }
+}
+
 /// The emulation gives an input's name to its rounded value.
 void restore_input_names(const Graph& original, Graph& graph) {
   GraphBuilder names(graph);
@@ -94,6 +113,7 @@ Emulation convert_model(const Model& model, Policy policy, bool keep_io_types) {
   restore_input_names(model.graph, graph);
   restore_value_info(model.graph, graph);
   raise_opset(result.model, opset);
+  detach_weights(graph);
   return result;
 }
 

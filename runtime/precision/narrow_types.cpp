@@ -27,7 +27,7 @@ constexpr TypeSupport kSupport[] = {
     {1, 13,
      " Abs Add ArgMax ArgMin Attention Cast Ceil CenterCropPad Clip Col2Im Concat DepthToSpace Div Erf Exp Expand "
      "Flatten Floor Gather GatherElements GatherND Gelu Gemm Greater GroupNormalization Hardmax Identity IsNaN LRN "
-     "LayerNormalization Less Log LogSoftmax MatMul Max Mean MeanVarianceNormalization Min Mod Mul Neg NonZero Pad "
+     "LayerNormalization Less Log LogSoftmax MatMul Max Mean Min Mod Mul Neg NonZero Pad "
      "RMSNormalization Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin "
      "ReduceProd ReduceSum ReduceSumSquare Relu Reshape Resize RotaryEmbedding ScatterElements ScatterND Sigmoid Sign "
      "Slice Softmax SpaceToDepth Split Sqrt Squeeze Sub Sum Swish Tanh TensorScatter Tile Transpose Trilu Unsqueeze "
@@ -59,7 +59,7 @@ bool reads_only_shape(const Node& node) { return is_any(node, {"Shape", "Size"})
 
 Weight converted(const Weight& weight, DType type) {
   if (weight.type().dtype == type) return weight;
-  return {{type, weight.type().shape}, [=] { return convert(weight.read_once(), type); }, nullptr};
+  return {{type, weight.type().shape}, [=] { return convert(weight.read_once(), type); }, weight.origin()};
 }
 
 class Typer {
