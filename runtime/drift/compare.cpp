@@ -24,12 +24,6 @@ double default_min_sqnr(int narrowest_bits) {
   return narrowest_bits >= kPlainBits ? 80 : narrowest_bits >= 16 ? 26 : 14;
 }
 
-void append(std::vector<std::string>& lines, const std::vector<std::string>& more) {
-  for (const std::string& line : more) {
-    if (std::find(lines.begin(), lines.end(), line) == lines.end()) lines.push_back(line);
-  }
-}
-
 /// The progress of the part of the work that lies between two shares of it.
 Progress part_of(const Progress& whole, double from, double to) {
   return [=](double share) {
@@ -48,6 +42,17 @@ void note_unpaired_outputs(const Model& reference, const Model& candidate, std::
 
 }  // namespace
 
+void append(std::vector<std::string>& lines, const std::vector<std::string>& more) {
+  for (const std::string& line : more) {
+    if (std::find(lines.begin(), lines.end(), line) == lines.end()) lines.push_back(line);
+  }
+}
+
+CompareOptions part_of(CompareOptions options, double from, double to) {
+  options.progress = part_of(options.progress, from, to);
+  return options;
+}
+
 std::vector<Model> load_runnable(const std::vector<std::string>& paths) {
   std::vector<Model> models;
   for (const std::string& path : paths) {
@@ -58,7 +63,7 @@ std::vector<Model> load_runnable(const std::vector<std::string>& paths) {
   return models;
 }
 
-Comparison compare(const Model& reference, const Model* candidate, const CompareOptions& options) {
+Lineup line_up(const Model& reference, const Model* candidate, const CompareOptions& options) {
   std::vector<const Model*> models{&reference};
   if (candidate != nullptr) models.push_back(candidate);
   const int reference_bits = narrowest_bits(reference);
@@ -95,24 +100,33 @@ Comparison compare(const Model& reference, const Model* candidate, const Compare
   // Pulsar2's table has a row for each operator, also for those that we fuse.
   const TensorScope scope =
       options.policy.pulsar2 && options.tensors == TensorScope::layers ? TensorScope::all : options.tensors;
-  const Samples samples = open_job_samples(models, options.policy, options.inputs);
-  const double calibrated = policy.needs_ranges() ? 0.25 : 0;
-  const double compared = per_layer ? 0.55 : 1;
-  for (Variant& variant : variants) {
-    const double from = &variant == &variants.front() ? 0 : calibrated / 2;
-    const double to = &variant == &variants.back() ? calibrated : calibrated / 2;
-    append(result.assumptions, calibrate(variant.policy, *variant.model, options.policy, reference, options.inputs,
-                                         samples, part_of(options.progress, from, to)));
-  }
-  prepare(reference, variants, scope);
-  for (const Variant& variant : variants) append(result.warnings, variant.warnings);
   const double usual_db = default_min_sqnr(std::min({reference_bits, candidate_bits, policy.narrowest_bits()}));
   if (!result.gate.min_sqnr_db && !result.gate.min_cosine) result.gate.min_sqnr_db = usual_db;
+  return {models, std::move(variants), usual_db, std::move(result), policy, scope, per_layer};
+}
+
+void calibrate(Lineup& lineup, const Samples& samples, const CompareOptions& options) {
+  const Model& reference = *lineup.models.front();
+  for (Variant& variant : lineup.variants) {
+    const double from = &variant == &lineup.variants.front() ? 0 : 0.5;
+    const double to = &variant == &lineup.variants.back() ? 1 : 0.5;
+    append(lineup.heading.assumptions, calibrate(variant.policy, *variant.model, options.policy, reference,
+                                                 options.inputs, samples, part_of(options.progress, from, to)));
+  }
+  prepare(reference, lineup.variants, lineup.scope);
+  for (const Variant& variant : lineup.variants) append(lineup.heading.warnings, variant.warnings);
+}
+
+Comparison judge(const Lineup& lineup, const Samples& samples, const CompareOptions& options) {
+  const Model& reference = *lineup.models.front();
+  const std::vector<Variant>& variants = lineup.variants;
+  Comparison result = lineup.heading;
+  const double compared = lineup.per_layer ? 0.5 : 1;
   Measurements measured = run_and_diagnose(
       reference, variants, samples,
-      {scope, result.gate, usual_db, options.details, part_of(options.progress, calibrated, compared)});
-  if (per_layer) {
-    add_own_errors(reference, variants, samples, scope, measured.runs, part_of(options.progress, compared, 1));
+      {lineup.scope, result.gate, lineup.usual_db, options.details, part_of(options.progress, 0, compared)});
+  if (lineup.per_layer) {
+    add_own_errors(reference, variants, samples, lineup.scope, measured.runs, part_of(options.progress, compared, 1));
   }
   result.reference_seconds = measured.reference_seconds;
   result.runs = std::move(measured.runs);
@@ -122,12 +136,20 @@ Comparison compare(const Model& reference, const Model* candidate, const Compare
   result.warnings.insert(result.warnings.end(), samples.warnings.begin(), samples.warnings.end());
   result.warnings.insert(result.warnings.end(), measured.warnings.begin(), measured.warnings.end());
   for (size_t i = 0; i < variants.size(); ++i) {
-    const bool narrow = (variants[i].model == &reference ? reference_bits : candidate_bits) < kPlainBits;
-    result.runs[i].precision = narrow && !variants[i].policy.emulates() ? "as written" : variants[i].policy.name();
+    const bool as_written = !variants[i].policy.emulates() && narrowest_bits(*variants[i].model) < kPlainBits;
+    result.runs[i].precision = as_written ? "as written" : variants[i].policy.name();
   }
-  add_device_report(result, reference, variants.back(), policy, samples, options);
+  add_device_report(result, reference, variants.back(), lineup.policy, samples, options);
   result.passed = result.gate.admits(result.runs.back());
   return result;
+}
+
+Comparison compare(const Model& reference, const Model* candidate, const CompareOptions& options) {
+  Lineup lineup = line_up(reference, candidate, options);
+  const Samples samples = open_job_samples(lineup.models, options.policy, options.inputs);
+  const double calibrated = lineup.variants.back().policy.needs_ranges() ? 0.25 : 0;
+  calibrate(lineup, samples, part_of(options, 0, calibrated));
+  return judge(lineup, samples, part_of(options, calibrated, 1));
 }
 
 }  // namespace pdiff

@@ -11,6 +11,7 @@
 #include "kernels/statistics.h"
 #include "runtime/drift/finding.h"
 #include "runtime/drift/profile.h"
+#include "runtime/drift/series/series.h"
 #include "runtime/graph/tensor.h"
 
 namespace pdiff {
@@ -78,6 +79,7 @@ struct Comparison {
   std::vector<std::string> assumptions;
   std::vector<std::string> warnings;
   std::shared_ptr<const DeviceReport> device;  // with a vendor's recipe or a real device
+  Series series;                               // without points, unless it is a sweep or a loop
 };
 
 }  // namespace pdiff

@@ -3,6 +3,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/options.h"
+#include "tools/cli/series_options.h"
 #include "tools/report/html.h"
 #include "tools/report/json.h"
 #include "tools/report/remedy.h"
@@ -17,6 +18,7 @@ struct Arguments {
   std::string json;
   std::string html;
   CompareOptions options;
+  SeriesOptions series;
 };
 
 Comparison compare_with_progress(const Arguments& arguments) {
@@ -27,7 +29,7 @@ Comparison compare_with_progress(const Arguments& arguments) {
   CompareOptions options = arguments.options;
   options.details = !arguments.html.empty();
   options.progress = [&](double share) { bar.update(share); };
-  return compare(models[0], models.size() > 1 ? &models[1] : nullptr, options);
+  return compare_as_asked(models[0], models.size() > 1 ? &models[1] : nullptr, options, arguments.series);
 }
 
 Invocation invocation_of(const Command& command, const Arguments& arguments) {
@@ -63,6 +65,7 @@ void add_compare(Command& root) {
   root.positional("CANDIDATE", arguments->candidate, "A variant of it", false);
   add_policy_options(root, options.policy);
   add_input_options(root, options.inputs);
+  add_series_options(root, arguments->series);
   root.group("Report");
   root.option(
       "--tensors", "WHICH", [&](const std::string& name) { options.tensors = tensor_scope_named(name); },

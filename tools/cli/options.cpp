@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <sstream>
 
 #include "kernels/isa.h"
 #include "kernels/parallel.h"
@@ -46,6 +47,14 @@ double parse_number(const std::string& text) {
   const double value = std::strtod(text.c_str(), &end);
   require(!text.empty() && *end == '\0' && !std::isnan(value), "'{}' is not a number", text);
   return value;
+}
+
+std::vector<std::string> parse_list(const std::string& text) {
+  std::vector<std::string> items;
+  std::istringstream list(text);
+  for (std::string item; std::getline(list >> std::ws, item, ',');) items.push_back(item);
+  require(!items.empty(), "name at least one");
+  return items;
 }
 
 std::pair<std::string, std::string> parse_assignment(const std::string& text) {

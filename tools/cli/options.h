@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "runtime/drift/device_options.h"
 #include "runtime/inputs/samples.h"
@@ -14,6 +15,8 @@ namespace pdiff::cli {
 
 int64_t parse_integer(const std::string& text, int64_t least, int64_t most = INT64_MAX);
 double parse_number(const std::string& text);
+/// Splits at commas.
+std::vector<std::string> parse_list(const std::string& text);
 /// Splits NAME=VALUE at its last '='.
 std::pair<std::string, std::string> parse_assignment(const std::string& text);
 

@@ -1,7 +1,6 @@
 // The commands that rewrite a graph.
 
 #include <optional>
-#include <sstream>
 #include <utility>
 
 #include "runtime/graph/error.h"
@@ -25,14 +24,6 @@ struct OptimizeArguments : WriteArguments {
 };
 
 constexpr const char* kDotHelp = "Write the graph for Graphviz before and after each pass";
-
-std::vector<std::string> split_list(const std::string& text) {
-  std::vector<std::string> items;
-  std::istringstream list(text);
-  for (std::string item; std::getline(list >> std::ws, item, ',');) items.push_back(item);
-  require(!items.empty(), "name at least one");
-  return items;
-}
 
 }  // namespace
 
@@ -65,7 +56,7 @@ void add_optimize(Command& root) {
   OptimizeOptions& options = arguments->options;
   add_model_and_output(command, *arguments);
   command.option(
-      "--passes", "A,B", [&](const std::string& text) { options.passes = split_list(text); },
+      "--passes", "A,B", [&](const std::string& text) { options.passes = parse_list(text); },
       "Of simplify, fuse and clamp-mask, or single rules; simplify,fuse by default");
   command.option(
       "--opset", "N", [&](const std::string& text) { options.opset = static_cast<int>(parse_integer(text, 1, 1000)); },

@@ -13,20 +13,12 @@
 #include "tools/report/device.h"
 #include "tools/report/json_parts.h"
 #include "tools/report/remedy.h"
+#include "tools/report/series.h"
 
 namespace pdiff {
 namespace {
 
 Json machine() { return {{"isa", kernels::name_of(kernels::active_isa())}, {"threads", kernels::thread_count()}}; }
-
-template <class T, class Convert>
-Json array_of(const std::vector<T>& items, Convert convert) {
-  Json array = Json::array();
-  for (const T& item : items) array.push_back(convert(item));
-  return array;
-}
-
-Json optional_number(std::optional<double> value) { return value ? Json(*value) : Json(); }
 
 Json optional_text(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
@@ -84,6 +76,11 @@ Json decibels_json(double sqnr) {
   return std::isinf(sqnr) && sqnr > 0 ? Json() : Json(std::max(kLostDecibels, sqnr));
 }
 
+Json gate_json(const Gate& gate) {
+  const auto bound = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
+  return {{"min_sqnr_db", bound(gate.min_sqnr_db)}, {"min_cosine", bound(gate.min_cosine)}};
+}
+
 Json tensor_json(const TensorDrift& tensor) {
   constexpr double kLargest = std::numeric_limits<double>::max();
   const kernels::DriftStatistics& statistics = tensor.statistics;
@@ -122,18 +119,18 @@ Json tensor_json(const TensorDrift& tensor) {
 }
 
 std::string to_json(const Comparison& comparison, const Invocation& invocation) {
-  return finish({{"verdict", comparison.passed ? "pass" : "fail"},
-                 {"gate",
-                  {{"min_sqnr_db", optional_number(comparison.gate.min_sqnr_db)},
-                   {"min_cosine", optional_number(comparison.gate.min_cosine)}}},
-                 {"reference", {{"model", comparison.reference}, {"seconds", comparison.reference_seconds}}},
-                 {"samples", comparison.samples},
-                 {"dims", comparison.dims},
-                 {"machine", machine()},
-                 {"assumptions", comparison.assumptions},
-                 {"warnings", comparison.warnings},
-                 {"device", device_json(comparison)},
-                 {"runs", array_of(comparison.runs, [&](const RunReport& run) { return run_json(run, invocation); })}});
+  Json report({{"verdict", comparison.passed ? "pass" : "fail"},
+               {"gate", gate_json(comparison.gate)},
+               {"reference", {{"model", comparison.reference}, {"seconds", comparison.reference_seconds}}},
+               {"samples", comparison.samples},
+               {"dims", comparison.dims},
+               {"machine", machine()},
+               {"assumptions", comparison.assumptions},
+               {"warnings", comparison.warnings},
+               {"device", device_json(comparison)},
+               {"runs", array_of(comparison.runs, [&](const RunReport& run) { return run_json(run, invocation); })}});
+  add_series(report, comparison);
+  return finish(std::move(report));
 }
 
 std::string to_json(const Benchmark& benchmark) {

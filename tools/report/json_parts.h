@@ -2,10 +2,12 @@
 
 #include <nlohmann/json_fwd.hpp>
 #include <string>
+#include <vector>
 
 // What the JSON reports share.
 namespace pdiff {
 
+struct Gate;
 struct TensorDrift;
 
 using Json = nlohmann::ordered_json;
@@ -16,5 +18,13 @@ std::string finish(Json report);
 /// JSON has no infinities, and null means an exact match. Total losses get numbers that every comparison rejects.
 Json decibels_json(double sqnr);
 Json tensor_json(const TensorDrift& tensor);
+Json gate_json(const Gate& gate);
+
+template <class T, class Convert, class Array = Json>
+Array array_of(const std::vector<T>& items, Convert convert) {
+  Array array = Array::array();
+  for (const T& item : items) array.push_back(convert(item));
+  return array;
+}
 
 }  // namespace pdiff

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tools/report/series.h"
 #include "tools/report/terminal.h"
 
 namespace pdiff {
@@ -52,21 +53,25 @@ std::string assumptions_of(const Comparison& comparison) {
   return fmt::format("{}times are this CPU's ({}), not a device's.", assumed, describe_machine());
 }
 
+std::string bounds_of(const Gate& gate) {
+  std::string bounds = gate.min_sqnr_db ? fmt::format("{:g} dB", *gate.min_sqnr_db) : "";
+  if (gate.min_cosine) bounds += fmt::format("{}cosine {:g}", bounds.empty() ? "" : " and ", *gate.min_cosine);
+  return bounds;
+}
+
 std::string verdict_of(const Comparison& comparison) {
   const Gate& gate = comparison.gate;
   const RunReport& run = comparison.runs.back();
   const TensorDrift& output = *worst_outputs(run, gate).front();
   const kernels::DriftStatistics& statistics = output.statistics;
-  std::string bounds = gate.min_sqnr_db ? fmt::format("{:g} dB", *gate.min_sqnr_db) : "";
-  if (gate.min_cosine) bounds += fmt::format("{}cosine {:g}", bounds.empty() ? "" : " and ", *gate.min_cosine);
   const std::string state =
       statistics.nonfinite_mismatches > 0
           ? fmt::format("has {} values that are missing, NaN or infinite on one side only",
                         statistics.nonfinite_mismatches)
           : (statistics.error_energy == 0 ? "is " : "is at ") + format_decibels(statistics.sqnr_db());
   const bool only_a_part = gate.admits_outputs(run) && !gate.admits(run);
-  return fmt::format("{}: '{}' {}; the gate is {}{}", title_of(run), output.name, state, bounds,
-                     only_a_part ? ", but a part of an output is destroyed" : "");
+  return fmt::format("{}{}: '{}' {}; the gate is {}{}", title_of(run), detailed_point(comparison.series), output.name,
+                     state, bounds_of(gate), only_a_part ? ", but a part of an output is destroyed" : "");
 }
 
 std::string layer_name(const std::string& node, const std::string& op, const std::string& scope) {

@@ -10,6 +10,8 @@ namespace pdiff {
 
 /// "dit.onnx in bf16".
 std::string title_of(const RunReport& run);
+/// "40 dB and cosine 0.999".
+std::string bounds_of(const Gate& gate);
 /// What follows PASS or FAIL.
 std::string verdict_of(const Comparison& comparison);
 /// Those that the gate refuses first, and among those the furthest off.

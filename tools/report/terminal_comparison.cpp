@@ -7,6 +7,7 @@
 #include "runtime/drift/comparison.h"
 #include "tools/report/device.h"
 #include "tools/report/remedy.h"
+#include "tools/report/series.h"
 #include "tools/report/summary.h"
 #include "tools/report/terminal.h"
 
@@ -127,6 +128,7 @@ std::string to_text(const Comparison& comparison, const Invocation& invocation, 
   Page page(style);
   page.paragraph(comparison.passed ? Cell{"PASS  ", Tone::good} : Cell{"FAIL  ", Tone::bad}, verdict_of(comparison));
   page.line();
+  add_series(page, comparison);
   add_runs(page, comparison);
   // An earlier run earns its lines only by trouble.
   std::vector<const RunReport*> detailed;
