@@ -7,6 +7,7 @@ void add_commands(Command& root) {
   add_run(root);
   add_bench(root);
   add_inspect(root);
+  add_search(root);
   add_bake_rope(root);
   add_optimize(root);
   add_convert(root);

@@ -16,6 +16,7 @@ void add_compare(Command& root);
 void add_run(Command& root);
 void add_bench(Command& root);
 void add_inspect(Command& root);
+void add_search(Command& root);
 void add_bake_rope(Command& root);
 void add_optimize(Command& root);
 void add_export_pulsar2(Command& root);

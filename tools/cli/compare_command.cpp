@@ -2,6 +2,7 @@
 #include "runtime/graph/error.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
+#include "tools/cli/gate_options.h"
 #include "tools/cli/options.h"
 #include "tools/cli/series_options.h"
 #include "tools/report/html.h"
@@ -32,22 +33,13 @@ Comparison compare_with_progress(const Arguments& arguments) {
   return compare_as_asked(models[0], models.size() > 1 ? &models[1] : nullptr, options, arguments.series);
 }
 
-Invocation invocation_of(const Command& command, const Arguments& arguments) {
-  Invocation invocation{
-      .reference = arguments.reference, .precision = command.given("Precision"), .rest = command.given("Inputs")};
-  for (const auto& option : command.given("Report")) {
-    if (option[0].starts_with("--min-")) invocation.rest.push_back(option);
-  }
-  return invocation;
-}
-
 int run(const Command& command, const Arguments& arguments) {
   require(!arguments.reference.empty(), "name a model to compare; see --help");
   require(arguments.json.empty() || arguments.json != arguments.html, "--json and --html cannot both go to '{}'",
           arguments.json);
   const Comparison comparison = compare_with_progress(arguments);
   // Files travel to other machines, so only the terminal shows the program's path.
-  const Invocation portable = invocation_of(command, arguments);
+  const Invocation portable = invocation_of(command, arguments.reference);
   Invocation local = portable;
   local.program = invoked_as();
   if (arguments.json != "-" && arguments.html != "-") print(to_text(comparison, local, standard_output_style()));
@@ -71,12 +63,7 @@ void add_compare(Command& root) {
       "--tensors", "WHICH", [&](const std::string& name) { options.tensors = tensor_scope_named(name); },
       "What is compared: outputs, layers (the default) or all");
   root.flag("--per-layer", options.per_layer, "Also measure each layer's own error, fed the reference's inputs");
-  root.option(
-      "--min-sqnr", "DB", [&](const std::string& text) { options.gate.min_sqnr_db = parse_number(text); },
-      "The least SQNR that each output needs");
-  root.option(
-      "--min-cosine", "C", [&](const std::string& text) { options.gate.min_cosine = parse_number(text); },
-      "The least cosine that each output needs");
+  add_gate_options(root, options.gate);
   root.option("--json", "FILE", arguments->json, "Write the whole report; - is standard output");
   root.option("--html", "FILE", arguments->html, "Write the report as one page, with charts");
   add_device_options(root, options.device);

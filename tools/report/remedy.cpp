@@ -12,24 +12,6 @@
 namespace pdiff {
 namespace {
 
-std::string words_of(const Invocation::Options& options) {
-  std::string text;
-  for (const std::vector<std::string>& option : options) {
-    text += " " + option[0];
-    if (option.size() > 1) text += (option[1].starts_with('-') ? "=" : " ") + shell_word(option[1]);
-  }
-  return text;
-}
-
-/// In the current folder, and never a file that exists.
-std::string fresh_path(const std::string& model, std::string_view suffix) {
-  const std::string stem = fmt::format("{}_{}", std::filesystem::path(model).stem().string(), suffix);
-  std::string path = stem + ".onnx";
-  std::error_code unreadable;
-  for (int copy = 2; std::filesystem::exists(path, unreadable); ++copy) path = fmt::format("{}_{}.onnx", stem, copy);
-  return path.starts_with('-') ? "./" + path : path;
-}
-
 Invocation::Options precision_options(const Cure& cure, const RunReport& run, const Invocation& invocation) {
   Invocation::Options options = invocation.precision;
   std::erase_if(options, [&](const auto& option) {
@@ -48,6 +30,23 @@ Invocation::Options precision_options(const Cure& cure, const RunReport& run, co
 }
 
 }  // namespace
+
+std::string words_of(const Invocation::Options& options) {
+  std::string text;
+  for (const std::vector<std::string>& option : options) {
+    text += " " + option[0];
+    if (option.size() > 1) text += (option[1].starts_with('-') ? "=" : " ") + shell_word(option[1]);
+  }
+  return text;
+}
+
+std::string fresh_path(const std::string& model, std::string_view suffix) {
+  const std::string stem = fmt::format("{}_{}", std::filesystem::path(model).stem().string(), suffix);
+  std::string path = stem + ".onnx";
+  std::error_code unreadable;
+  for (int copy = 2; std::filesystem::exists(path, unreadable); ++copy) path = fmt::format("{}_{}.onnx", stem, copy);
+  return path.starts_with('-') ? "./" + path : path;
+}
 
 std::string shell_word(const std::string& text) {
   const auto is_plain = [](unsigned char c) {

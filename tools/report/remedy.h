@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace pdiff {
@@ -28,6 +29,12 @@ Remedy remedy_for(const Finding& finding, const RunReport& run, const Invocation
 
 /// The text as one word of a shell command, in printable characters.
 std::string shell_word(const std::string& text);
+
+/// The options as shell words, each after a space.
+std::string words_of(const Invocation::Options& options);
+
+/// A name for a rewritten model: in the current folder, and never a file that exists.
+std::string fresh_path(const std::string& model, std::string_view suffix);
 
 /// The measured evidence, and the overridden Cast if there is one.
 std::string evidence_of(const Finding& finding);

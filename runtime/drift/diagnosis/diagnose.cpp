@@ -124,9 +124,10 @@ Measurements run_and_diagnose(const Model& reference, std::vector<Variant> varia
     if (!variant.partners && variant.model != &reference) {
       variant.partners = std::make_shared<Partners>(pair_tensors(reference.graph, variant.model->graph));
     }
-    variant.after_sample = [&seen = symptoms[i]](int64_t sample, const Executor& run,
-                                                 const std::vector<OutputPair>& outputs) {
+    variant.after_sample = [&seen = symptoms[i], callers = variant.after_sample](
+                               int64_t sample, const Executor& run, const std::vector<OutputPair>& outputs) {
       seen.add(sample, run, outputs);
+      if (callers) callers(sample, run, outputs);
     };
   }
   Measurements measured = SharedJob::run(reference, variants, remembered, options.tensors, options.progress, symptoms);
