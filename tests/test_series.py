@@ -68,7 +68,9 @@ def test_euler_steps_match_a_sampler_around_onnxruntime(tmp_path, rng, options, 
 
     states = [feeds["x"], feeds["x"]]
     for step, now, then in zip(steps, times[:-1], times[1:], strict=True):
-        slopes = [s.run(None, feeds | {"x": x, "t": np.float32([now])})[0] for s, x in zip(sessions, states, strict=True)]
+        slopes = [
+            s.run(None, feeds | {"x": x, "t": np.float32([now])})[0] for s, x in zip(sessions, states, strict=True)
+        ]
         states = [x + np.float32((then - now) / scale) * v for x, v in zip(states, slopes, strict=True)]
         check(step["runs"][0]["outputs"][0], *slopes)
         check(step["runs"][0]["states"][0], *states)

@@ -4,7 +4,9 @@
 #include "runtime/drift/search/search.h"
 #include "runtime/graph/error.h"
 #include "runtime/io/atomic_file.h"
+#include "runtime/io/model_file.h"
 #include "runtime/precision/policy_file.h"
+#include "runtime/precision/vendors/pulsar2_writer.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/gate_options.h"
@@ -49,19 +51,34 @@ SearchReport search_with_progress(const Model& model, const Arguments& arguments
   return search(model, options);
 }
 
-void write_answer(const SearchFiles& files, SearchReport& report) {
+void write_pulsar2(const std::string& path, const Model& reference, SearchReport& report) {
+  const Model model = report.model == report.reference ? reference : load_model(report.model, {report.reference});
+  const WrittenConfig config = write_pulsar2_config(model, report.policy, {.input_shapes = report.input_shapes});
+  write_file(path, config.json);
+  append(report.warnings, config.warnings);
+  report.warnings.push_back(fmt::format(
+      "{0} is the nearest Pulsar2 config to the answer; measure it with --pulsar2 {0} in place of the precision",
+      path));
+}
+
+void write_answer(const SearchFiles& files, const Model& reference, SearchReport& report) {
   if (!files.policy.empty()) write_file(files.policy, policy_to_json(report.policy));
   if (!files.nodes.empty()) write_file(files.nodes, to_node_list(report));
   if (!files.nodes.empty() && !report.widened.empty()) {
     report.warnings.push_back(files.nodes + " lists only the float32 nodes; -o writes the whole answer");
   }
+  if (!files.pulsar2.empty()) write_pulsar2(files.pulsar2, reference, report);
 }
 
 int run(const Command& command, const Arguments& arguments) {
   const std::vector<Model> models = load_runnable({arguments.model});
   check_destinations(arguments);
+  if (!arguments.files.pulsar2.empty()) {
+    // It refuses formats that Pulsar2 lacks.
+    write_pulsar2_config(models[0], starting_policy(models[0], arguments.options));
+  }
   SearchReport report = search_with_progress(models[0], arguments);
-  write_answer(arguments.files, report);
+  write_answer(arguments.files, models[0], report);
 
   Invocation portable = invocation_of(command, arguments.model);
   if (!arguments.options.comparison.policy.names_a_precision()) {
@@ -104,6 +121,7 @@ void add_search(Command& root) {
   command.option("--output-model", "FILE", options.output_model,
                  "Allow rewrites such as baking RoPE, and write the model there if one helps");
   command.option("--output-nodes", "FILE", arguments->files.nodes, "Write the float32 nodes, one to a line");
+  command.option("--output-pulsar2", "FILE", arguments->files.pulsar2, "Write the answer as a Pulsar2 build config");
   command.option("--json", "FILE", arguments->json, "Write the report; - is standard output");
   add_machine_options(command);
   command.action([command, arguments] { return run(command, *arguments); });

@@ -13,7 +13,6 @@ class Narrowing {
  public:
   Narrowing(Trials& trials, double margin_db) : trials_(trials), space_(trials.space()), margin_db_(margin_db) {}
 
-  int64_t spent() const { return std::ssize(trials_.scores()); }
   bool passes(const Plan& plan) { return trials_.score(plan).excess_db <= -margin_db_; }
 
   /// The cheapest that passed, or else the nearest.
@@ -26,8 +25,9 @@ class Narrowing {
 
   /// Measures each group as the only narrow one, so that no fault hides another, and halves the group in which the
   /// most cost is at stake. The result is sorted by error for cost.
-  std::vector<Suspect> rank(const Plan& start, const Plan& widest, Group open, int64_t until) {
+  std::vector<Suspect> rank(const Plan& start, const Plan& widest, Group open, Rung low, int64_t until) {
     constexpr double kLeastStake = 0.02;  // of the cost so far
+    if (open.empty()) return {};
     const Score floor = trials_.score(widest);
     const double room = std::pow(10, -margin_db_ / 10) - floor.load();
     std::vector<Leaf> leaves{leaf_of(Suspect::between(std::move(open), trials_.score(start), floor))};
@@ -47,7 +47,7 @@ class Narrowing {
       std::array<Group, 2> halves = space_.grouping().split(next->suspect.group);
       leaves.erase(next);
       for (Group& half : halves) {
-        const Score alone = trials_.score(space_.with(widest, half, 0));
+        const Score alone = trials_.score(space_.with(widest, half, low));
         leaves.push_back(leaf_of(Suspect::between(std::move(half), alone, floor)));
       }
     }
@@ -58,26 +58,26 @@ class Narrowing {
   }
 
   /// Tries runs from the head of the ranking, to find the shortest that passes. Errors add up only roughly.
-  void try_heads(const Plan& start, const std::vector<Suspect>& ranking) {
+  void try_heads(const Plan& start, const std::vector<Suspect>& ranking, Rung high) {
     size_t fails = 0;
     for (size_t enough = ranking.size(); enough - fails > 1;) {
       const size_t middle = (fails + enough) / 2;
       Group head;
       for (size_t i = 0; i < middle; ++i) head.insert(head.end(), ranking[i].group.begin(), ranking[i].group.end());
-      (passes(space_.with(start, head, space_.top())) ? enough : fails) = middle;
+      (passes(space_.with(start, head, high)) ? enough : fails) = middle;
     }
   }
 
-  /// Moves the nodes of the top rung down in groups, the costliest first, and halves a group that cannot go.
-  Plan lower(Plan plan, Rung rung, int64_t until) {
+  /// Moves the nodes of a rung down in groups, the costliest first, and halves a group that cannot go.
+  Plan lower(Plan plan, Rung from, Rung to, int64_t until) {
     std::multimap<double, Group, std::greater<>> queue;
     const auto push = [&](Group group) {
       const double cost = space_.cost_of(group).share;
       if (!group.empty()) queue.emplace(cost, std::move(group));
     };
-    for (push(nodes_at(plan, space_.top())); !queue.empty() && spent() < until;) {
+    for (push(nodes_at(plan, from)); !queue.empty() && spent() < until;) {
       const Group group = std::move(queue.extract(queue.begin()).mapped());
-      Plan lowered = space_.with(plan, group, rung);
+      Plan lowered = space_.with(plan, group, to);
       if (lowered != plan && passes(lowered)) {
         plan = std::move(lowered);
       } else if (group.size() > 1) {
@@ -94,6 +94,8 @@ class Narrowing {
 
     double urgency() const { return suspect.load / cost; }
   };
+
+  int64_t spent() const { return std::ssize(trials_.scores()); }
 
   Leaf leaf_of(Suspect suspect) const {
     const double cost = space_.cost_of(suspect.group).share;
@@ -122,26 +124,47 @@ Suspect Suspect::between(Group group, const Score& narrow, const Score& wide) {
 
 Narrowed narrow(Trials& trials, const Plan& start, double margin_db, int64_t budget) {
   const Space& space = trials.space();
-  Narrowing narrowing(trials, margin_db);
+  const Rung top = space.top();
+  const auto spent = [&] { return std::ssize(trials.scores()); };
+  const int64_t end = spent() + budget;
+  Narrowing whole(trials, margin_db);
+  if (whole.passes(start)) {
+    // The islands of findings are small already, so they earn few trials.
+    Plan plan = start;
+    for (Rung rung = 0; rung < top; ++rung) plan = whole.lower(std::move(plan), top, rung, spent() + (budget + 7) / 8);
+    return {whole.best()};
+  }
+  if (!whole.passes(space.with(start, space.candidates(), top))) return {whole.best()};
+
+  // Down the ladder: what needs the top rung is found with all else on the next one, and so on.
   Narrowed result{start};
-  // An island from a finding is small already, so it earns few trials.
-  const int64_t few = std::max<int64_t>(budget / 8, 1);
-  const int64_t first = narrowing.spent();
-  int64_t end = 0;
-  if (!narrowing.passes(start)) {
+  for (Rung high = top; high > 0; --high) {
+    const Rung low = high - 1;
     Group open = space.candidates();
-    std::erase_if(open, [&](size_t node) { return start[node] > 0; });
-    const Plan widest = space.with(start, open, space.top());
-    if (!narrowing.passes(widest)) return {narrowing.best()};
-    result.suspects = narrowing.rank(start, widest, std::move(open), first + budget * 5 / 8);
-    narrowing.try_heads(start, result.suspects);
-    result.plan = narrowing.best();
-    end = first + budget;
+    std::erase_if(
+        open, [&](size_t node) { return result.plan[node] > high || (result.plan[node] == high && start[node] > 0); });
+    const Plan narrowest = space.with(result.plan, open, low);
+    const int64_t until = spent() + (end - spent()) / high;
+    if (whole.passes(narrowest)) {
+      result.plan = whole.lower(narrowest, high, low, std::min(until, spent() + (budget + 7) / 8));
+      continue;
+    }
+    // Some of the error that the gate allows is left for the rungs below.
+    constexpr double kLeftForLower = 0.3;
+    const Plan widest = space.with(result.plan, open, high);
+    const double allowed = std::pow(10, -margin_db / 10);
+    const double left = kLeftForLower * (allowed - trials.score(widest).load());
+    Narrowing stage(trials, low > 0 && left > 0 ? -10 * std::log10(allowed - left) : margin_db);
+    std::vector<Suspect> ranking =
+        stage.rank(narrowest, widest, std::move(open), low, spent() + (until - spent()) * 5 / 8);
+    stage.try_heads(narrowest, ranking, high);
+    result.plan = stage.lower(stage.best(), high, low, until);
+    for (Suspect& suspect : ranking) {
+      if (low > 0) suspect.name = space.grouping().describe(suspect.group) + " in " + space.ladder()[low - 1].name();
+      if (low == 0 || result.plan[suspect.group.front()] == high) result.suspects.push_back(std::move(suspect));
+    }
   }
-  for (Rung rung = 0; rung < space.top(); ++rung) {
-    const int64_t share = std::max(few, (end - narrowing.spent()) / (space.top() - rung));
-    result.plan = narrowing.lower(std::move(result.plan), rung, narrowing.spent() + share);
-  }
+  result.plan = whole.best();
   return result;
 }
 

@@ -8,13 +8,13 @@
 namespace pdiff::searching {
 
 std::optional<SearchReport::Rewrite> next_rewrite(const std::vector<Finding>& findings,
-                                                  const std::vector<SearchReport::Rewrite>& tried, const Policy& policy,
+                                                  const std::vector<SearchReport::Rewrite>& tried,
                                                   std::optional<int64_t> max_length) {
   for (const Finding& finding : findings) {
     const Cure::Rewrite kind = finding.cure.rewrite;
     if (kind == Cure::Rewrite::none || std::ranges::count(tried, kind, &SearchReport::Rewrite::kind) > 0) continue;
     return SearchReport::Rewrite{kind, max_length.value_or(finding.cure.max_length),
-                                 mask_value_for(policy.defaults.activation_format().name())};
+                                 kind == Cure::Rewrite::clamp_mask ? mask_value_for(finding.cure.format) : 0};
   }
   return std::nullopt;
 }

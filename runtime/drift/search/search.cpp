@@ -146,7 +146,7 @@ class Search {
     constexpr double kLeastGainDb = 1;
     std::vector<SearchReport::Rewrite> tried;
     while (untouched_.excess_db > 0) {
-      std::optional<SearchReport::Rewrite> rewrite = next_rewrite(findings_, tried, policy_, options_.max_length);
+      std::optional<SearchReport::Rewrite> rewrite = next_rewrite(findings_, tried, options_.max_length);
       if (!rewrite) break;
       tried.push_back(*rewrite);
       std::unique_ptr<Model> model;
@@ -179,15 +179,15 @@ class Search {
   }
 
   /// Widens the islands that findings name, one by one. A fault may hide behind another, so it looks again.
-  Plan cure(Trials& trials, std::vector<Suspect>& cured) {
+  Plan cure(Space& space, Trials& trials, std::vector<Suspect>& cured) {
     constexpr int kMostLooks = 3;
-    const Space& space = trials.space();
     Plan plan = space.untouched();
     std::vector<Finding> findings = findings_;
     for (int look = 1;; ++look) {
       const Plan before = plan;
       for (const Finding& finding : findings) {
         Group island = space.named(finding.cure.keep_fp32);
+        space.bind(island);
         Plan wider = space.with(plan, island, space.top());
         if (wider == plan) continue;
         cured.push_back(Suspect::between(std::move(island), trials.score(plan), trials.score(wider)));
@@ -214,7 +214,7 @@ class Search {
     constexpr int kMostProofs = 6;
     constexpr double kNearMissDb = 3;
     constexpr double kSpareDb = 0.25;
-    const Space space = space_of(*model_, policy_);
+    Space space = space_of(*model_, policy_);
     std::optional<Trials> trials;
     Plan start;
     std::vector<Suspect> cured;
@@ -223,7 +223,7 @@ class Search {
       if (!trials) {
         trials.emplace(space, exam_).record(space.untouched(), untouched_);
         cured.clear();
-        start = untouched_.excess_db > 0 ? cure(*trials, cured) : space.untouched();
+        start = untouched_.excess_db > 0 ? cure(space, *trials, cured) : space.untouched();
       }
       Narrowed answer = narrow(*trials, start, margin_db, options_.trials);
       answer.suspects.insert(answer.suspects.end(), cured.begin(), cured.end());
@@ -270,6 +270,10 @@ class Search {
 };
 
 }  // namespace
+
+Policy starting_policy(const Model& model, const SearchOptions& options) {
+  return line_up(model, nullptr, starting_point(options)).variants.back().policy;
+}
 
 SearchReport search(const Model& model, const SearchOptions& options) { return Search(model, options).run(); }
 

@@ -98,6 +98,9 @@ struct SearchReport {
   std::vector<std::string> warnings;
 };
 
+/// The policy with no node widened, and without its ranges.
+Policy starting_policy(const Model& model, const SearchOptions& options);
+
 /// Finds a cheap set of nodes to widen so that the model meets the gate, or else the best that it reached.
 SearchReport search(const Model& model, const SearchOptions& options);
 

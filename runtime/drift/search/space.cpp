@@ -1,6 +1,7 @@
 #include "runtime/drift/search/space.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
@@ -67,10 +68,23 @@ Selector Space::selector_of(const Plan& plan, Rung rung) const {
   return selector;
 }
 
+void Space::bind(const Group& island) {
+  std::unordered_map<std::string_view, size_t> producers;
+  for (const size_t index : island) {
+    const Node& node = model_.graph.nodes[index];
+    for (const std::string& name : data_read_by(node)) {
+      if (const auto producer = producers.find(name); producer != producers.end())
+        bonds_.emplace(index, producer->second);
+    }
+    for (const std::string& name : node.outputs) producers.emplace(name, index);
+  }
+}
+
 Plan Space::with(Plan plan, const Group& group, Rung rung) const {
   for (const size_t node : group) {
-    if (rung == 0 || rung == top() || is_narrower(formats_[node], ladder_[rung - 1])) plan[node] = rung;
+    plan[node] = rung == 0 || rung == top() || is_narrower(formats_[node], ladder_[rung - 1]) ? rung : 0;
   }
+  for (const auto& [reader, producer] : bonds_) plan[producer] = std::max(plan[producer], plan[reader]);
   for (Rung used = top(); used > 0; --used) {
     for (bool grew = true; std::exchange(grew, false);) {
       for (const size_t node : select_nodes(model_.graph, selector_of(plan, used))) {

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "runtime/drift/search/groups.h"
@@ -34,6 +37,9 @@ class Space {
   Group named(const std::vector<std::string>& labels) const;
   std::vector<std::string> labels_of(const Group& group) const;
 
+  /// From now on, a node of the island is as wide as any that reads it there. A tensor that only wide nodes read is
+  /// not rounded, so a trial would otherwise spare the very node that overflows on a device.
+  void bind(const Group& island);
   /// The plan with a group moved to a rung, and with whatever else the names of its widened nodes would select.
   Plan with(Plan plan, const Group& group, Rung rung) const;
   Policy policy_of(const Plan& plan) const;
@@ -51,7 +57,8 @@ class Space {
   Work work_;
   Grouping grouping_;
   Group candidates_;
-  std::vector<NumberFormat> formats_;  // that each node reads its activations in
+  std::vector<NumberFormat> formats_;                          // that each node reads its activations in
+  std::set<std::pair<size_t, size_t>, std::greater<>> bonds_;  // a reader and its producer, the last reader first
   int narrow_bits_;
 };
 
