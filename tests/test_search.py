@@ -92,6 +92,13 @@ def test_spread_error_is_ranked_and_every_trial_is_a_true_figure(rng, precision,
     assert len(found["sensitivity"]) > 2
 
 
+def test_narrow_weights_alone_are_searched_too(rng):
+    model = deep_model(rng, "v = Mul(u, big)", depth=6, at=3)
+    found = search(model, "--weights", "int4", "--min-sqnr", 18, "--dim", "n=64")
+    assert "m3" in found["keep_fp32"]
+    assert set(found["keep_fp32"]) < {f"m{i}" for i in range(6)}
+
+
 def test_a_ladder_stops_at_the_rung_that_is_enough(rng):
     model = deep_model(rng, "v = Abs(u)", depth=6, at=3)
     found = search(model, "--ladder", "u8,u16,fp32", "--min-sqnr", 36, "--dim", "n=64")

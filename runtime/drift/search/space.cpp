@@ -37,10 +37,9 @@ Space::Space(const Model& model, Policy policy, std::vector<NumberFormat> ladder
     const bool computes =
         !node.outputs.empty() && !rounding.stored().contains(node.outputs[0]) &&
         (std::ranges::any_of(node.outputs, is_rounded) || std::ranges::any_of(data_read_by(node), is_rounded));
-    if (computes && rounding.role(index) == RoundingPlan::Role::narrow &&
-        (frees_weights || is_narrower(formats_.back(), ladder_.back()))) {
-      candidates_.push_back(index);
-    }
+    const bool frees_activations =
+        rounding.role(index) == RoundingPlan::Role::narrow && is_narrower(formats_.back(), ladder_.back());
+    if (computes && (frees_weights || frees_activations)) candidates_.push_back(index);
   }
 }
 
