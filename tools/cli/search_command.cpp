@@ -79,6 +79,11 @@ int run(const Command& command, const Arguments& arguments) {
   }
   SearchReport report = search_with_progress(models[0], arguments);
   write_answer(arguments.files, models[0], report);
+  const PolicyOptions& asked = arguments.options.comparison.policy;
+  if (!arguments.files.policy.empty() && (asked.pulsar2 || !asked.profile.empty())) {
+    report.warnings.push_back(arguments.files.policy +
+                              " holds the formats, but not the recipe's calibration data or arithmetic");
+  }
 
   Invocation portable = invocation_of(command, arguments.model);
   if (!arguments.options.comparison.policy.names_a_precision()) {

@@ -54,6 +54,8 @@ Comparison compare_as_asked(const Model& reference, const Model* candidate, cons
   const StepOptions& loop = series.loop;
   const bool loops = loop.steps > 0 || !loop.feeds.empty() || loop.schedule || loop.euler || loop.time_scale;
   require(!loops || !series.sweep, "give --sweep or --steps, not both");
+  require(!options.device.has_device() || !(loops || series.sweep),
+          "a device is judged on plain samples, without --sweep or --steps");
   if (series.sweep) return sweep(reference, candidate, options, *series.sweep);
   return loops ? compare_steps(reference, candidate, options, loop) : compare(reference, candidate, options);
 }

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "runtime/graph/error.h"
-#include "tools/report/json_values.h"
+#include "tools/report/json_parts.h"
 #include "tools/report/summary.h"
 
 namespace pdiff {
@@ -49,7 +49,10 @@ std::string command_for(const Rewrite& rewrite, const SearchReport& report, cons
 /// The comparison that gives the answer's figure again. Empty where only a policy file can say the answer.
 std::string check_command(const SearchReport& report, const SearchFiles& files, const Invocation& invocation) {
   Invocation::Options options = invocation.precision;
-  if (!files.policy.empty()) {
+  // A policy file holds neither a vendor's calibration data nor a device's own arithmetic.
+  const bool has_recipe = std::ranges::any_of(
+      options, [](const auto& option) { return option[0] == "--pulsar2" || option[0] == "--profile"; });
+  if (!files.policy.empty() && !has_recipe) {
     std::erase_if(options, [](const auto& option) { return option[0] != "--calibration"; });
     options.push_back({"--policy", files.policy});
   } else {

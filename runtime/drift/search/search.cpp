@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "runtime/drift/calibration.h"
+#include "runtime/drift/device_samples.h"
 #include "runtime/drift/search/proof.h"
 #include "runtime/drift/search/rewrites.h"
 #include "runtime/drift/search/summary.h"
@@ -48,7 +49,7 @@ class Search {
         start_(starting_point(options)),
         lineup_(line_up(reference, nullptr, start_)),
         ladder_(ladder_above(lineup_.variants.back().policy, options.ladder)),
-        samples_(open_samples({&reference}, start_.inputs)),
+        samples_(open_job_samples({&reference}, start_.policy, start_.inputs)),
         searched_(choose_searched(samples_)),
         journal_(options.state_file, report_.warnings),
         exam_{.gate = lineup_.heading.gate, .journal = &journal_, .heartbeat = [this] { show_progress(); }},
