@@ -237,7 +237,7 @@ def test_unsupported_operators_are_listed_together(tmp_path):
 
 def test_inspect_describes_the_model():
     result = report("inspect", PAIR[0])
-    assert result["inputs"][0] == {"name": "x", "type": "float32", "shape": [1, 16, "L"]}
+    assert result["inputs"][0] == {"name": "x", "type": "float32", "shape": [1, 16, "L"], "quantization": None}
     assert sum(result["operators"].values()) == len(onnx.load(PAIR[0], load_external_data=False).graph.node)
 
 
