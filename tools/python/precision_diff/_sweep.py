@@ -12,7 +12,7 @@ from ._command import Command, Model, Outcome, Stop, compare_command, is_path, i
 from ._reports import Comparison, Sweep
 from ._samples import Excerpt
 
-PATH_OPTIONS = ("inputs", "calibration", "policy", "pulsar2", "save_ranges", "html")
+PATH_OPTIONS = ("inputs", "calibration", "policy", "pulsar2", "save_ranges", "html", "device_outputs")
 
 
 @dataclass(frozen=True)
