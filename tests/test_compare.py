@@ -246,3 +246,29 @@ def test_bench_times_by_operator():
     assert result["passes"] == 3
     assert {row["op"]: row["kernels"] for row in result["operators"]}["Attention"] == 8
     assert 0 < sum(row["seconds"] for row in result["operators"]) <= result["seconds"]
+
+
+def test_a_reference_of_nans_is_no_match(tmp_path):
+    partly = saved(tmp_path, "a.onnx", "g (float[99] x) => (float[] y) { y = Log(x) }")
+    assert "NaN in the reference" in " ".join(report(partly)["warnings"])
+    assert "all NaN" in pdiff(partly, "--range", "x=-2:-1", status=2).stderr
+
+
+def test_changed_ids_are_pointed_out(tmp_path):
+    model = saved(tmp_path, "m.onnx", "g (float[999] x) => (int64[] y) { y = ArgMax(x) }")
+    np.savez(tmp_path / "x.npz", x=np.float32([0] * 997 + [1, 1.001]))
+    assert "ids or labels" in " ".join(report(model, "--inputs", tmp_path / "x.npz")["warnings"])
+
+
+def test_a_dead_narrow_tensor_does_not_lower_the_gate(tmp_path):
+    a = saved(tmp_path, "a.onnx", "g (float[9] x) => (float[9] y) { y = Neg(x) }")
+    b = saved(tmp_path, "b.onnx", "g (float[9] x) => (float[9] y) { y = Neg(x) u = Cast<to=10>(x) }")
+    assert report(a, b, "--precision", "fp32")["gate"]["min_sqnr_db"] == 80
+
+
+def test_a_scale_folded_into_a_weight_pairs_by_name(tmp_path):
+    w, head = np.random.default_rng(4).standard_normal((9, 9), np.float32), "g (float[2,9] x) => (float[] y)"
+    a = saved(tmp_path, "a.onnx", head + "{ p = MatMul(x, w) s = Mul(p, k) y = Relu(s) }", w=w, k=np.float32(4))
+    b = saved(tmp_path, "b.onnx", head + "{ s = MatMul(x, w) y = Relu(s) }", w=4 * w)
+    (run,) = report(a, b, "--precision", "fp32", "--tensors", "all")["runs"]
+    assert {t["name"]: t["partner"] for t in run["tensors"]} == {"s": "s", "y": "y"}

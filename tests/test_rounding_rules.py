@@ -82,3 +82,21 @@ def test_declared_types_round_as_written(tmp_path):
     body = "h = Cast<to=10>(x) a = Mul(h, w) b = Add(a, h) y = Cast<to=1>(b)"
     x, w = X.astype(np.float16), W.astype(np.float16)
     np.testing.assert_array_equal(emulated(tmp_path, body, "--threads", 1, w=w)["y"], x * w + x)
+
+
+def test_a_size_stays_exact_through_a_comparison_and_as_data(tmp_path):
+    size = "n = Size(x) f = Cast<to=1>(n) g = Add(f, one) l = Less(g, cap) h = Where(l, g, cap) y = Cast<to=7>(h)"
+    assert emulated(tmp_path, size, outputs="int64[] y", one=np.float32(1), cap=np.float32(999))["y"] == 257
+
+
+def test_an_index_and_its_fraction_come_from_the_same_rounded_value(tmp_path):
+    body = "q = Mul(x, k) i = Cast<to=7>(q) a = Gather(table, i) y = Sub(q, a)"
+    q, table = r(r(X) * 30), np.roll(np.arange(-128, 128, dtype=np.float32), 128)
+    np.testing.assert_array_equal(emulated(tmp_path, body, k=np.float32(30), table=table)["y"], r(q - np.trunc(q)))
+
+
+def test_an_island_in_a_subgraph_reads_outer_tensors_exact(tmp_path):
+    branch = "g () => (float[] {0}) {{ {0} = Mul(x, w) }}"
+    body = f"y = If<then_branch = {branch.format('a')}, else_branch = {branch.format('b')}>(c)"
+    actual = emulated(tmp_path, body, "--precision", "bf16", "--keep-fp32", "Mul", w=W, c=np.bool_(True))["y"]
+    np.testing.assert_array_equal(actual, r(X * W))

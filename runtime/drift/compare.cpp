@@ -40,6 +40,27 @@ void note_unpaired_outputs(const Model& reference, const Model& candidate, std::
   }
 }
 
+/// Finds the outputs whose figures would promise more than they measure.
+void check_outputs(const Model& reference, const RunReport& candidate, std::vector<std::string>& warnings) {
+  for (const TensorDrift& output : candidate.outputs) {
+    const kernels::DriftStatistics& statistics = output.statistics;
+    if (const int64_t nans = statistics.reference.nans; nans > 0) {
+      require(nans < statistics.count,
+              "{}: output '{}' is all NaN as written, so there is nothing to compare; give valid inputs with --inputs "
+              "or --range",
+              reference.path, output.name);
+      warnings.push_back(
+          fmt::format("{} of {} values of '{}' are NaN in the reference itself, and its figures leave them out", nans,
+                      statistics.count, output.name));
+    }
+    const DType type = std::ranges::find(reference.graph.outputs, output.name, &ValueInfo::name)->dtype;
+    if (is_integer(type) && bits_of(type) >= 32 && statistics.max_abs_error > 0) {
+      warnings.push_back(fmt::format(
+          "the integers in '{}' differ; if they are ids or labels, its SQNR does not say how often", output.name));
+    }
+  }
+}
+
 }  // namespace
 
 void append(std::vector<std::string>& lines, const std::vector<std::string>& more) {
@@ -139,6 +160,7 @@ Comparison judge(const Lineup& lineup, const Samples& samples, const CompareOpti
     const bool as_written = !variants[i].policy.emulates() && narrowest_bits(*variants[i].model) < kPlainBits;
     result.runs[i].precision = as_written ? "as written" : variants[i].policy.name();
   }
+  check_outputs(reference, result.runs.back(), result.warnings);
   add_device_report(result, reference, variants.back(), lineup.policy, samples, options);
   result.passed = result.gate.admits(result.runs.back());
   return result;

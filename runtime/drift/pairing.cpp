@@ -151,9 +151,7 @@ class Matcher {
       const auto twin = reference_.graph.initializers.find(name);
       const bool named = twin != reference_.graph.initializers.end();
       Signature signature = named && same_bytes(weight, twin->second) ? reference_[name] : signature_of(weight);
-      // New values under an old name and shape are the old weights, rounded.
-      if (named && !contents.contains(signature) && twin->second.type().shape == weight.type().shape &&
-          is_float(weight.type().dtype)) {
+      if (named && !contents.contains(signature) && equal_but_for_rounding(twin->second, weight)) {
         signature = reference_[name];
       }
       candidate_.tensors[name].signature = signature;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <type_traits>
 
+#include "kernels/statistics.h"
 #include "runtime/graph/convert.h"
 
 namespace pdiff {
@@ -28,6 +29,19 @@ Signature hash_value(const std::vector<T>& values) {
   return signature;
 }
 
+std::vector<double> sample_of(const Weight& weight) {
+  constexpr int64_t kRun = 1024;
+  constexpr int64_t kRuns = 4;
+  const Tensor& tensor = weight.tensor();
+  if (tensor.size() <= kRun * kRuns) return to_doubles(tensor);
+  std::vector<double> sample;
+  for (int64_t run = 0; run < kRuns; ++run) {
+    const std::vector<double> values = to_doubles(tensor.view({kRun}, (tensor.size() - kRun) * run / (kRuns - 1)));
+    sample.insert(sample.end(), values.begin(), values.end());
+  }
+  return sample;
+}
+
 }  // namespace
 
 Signature combine(Signature a, Signature b) {
@@ -40,17 +54,13 @@ Signature combine(Signature a, Signature b) {
 Signature signature_of(std::string_view text) { return std::hash<std::string_view>{}(text); }
 
 Signature signature_of(const Weight& weight) {
-  constexpr int64_t kRun = 1024;
-  constexpr int64_t kRuns = 4;
-  const Tensor& tensor = weight.tensor();
-  const Signature shape = hash_value(tensor.shape());
-  if (tensor.size() <= kRun * kRuns) return combine(shape, hash_value(to_doubles(tensor)));
-  Signature signature = shape;
-  for (int64_t run = 0; run < kRuns; ++run) {
-    const Tensor sample = tensor.view({kRun}, (tensor.size() - kRun) * run / (kRuns - 1));
-    signature = combine(signature, hash_value(to_doubles(sample)));
-  }
-  return signature;
+  return combine(hash_value(weight.type().shape), hash_value(sample_of(weight)));
+}
+
+bool equal_but_for_rounding(const Weight& a, const Weight& b) {
+  constexpr double kLeastDecibels = 45;  // bf16 leaves about 55
+  return a.type().shape == b.type().shape && is_float(a.type().dtype) && is_float(b.type().dtype) &&
+         kernels::measure_drift(sample_of(a), sample_of(b)).sqnr_db() >= kLeastDecibels;
 }
 
 Signature signature_of(const Node& node) {

@@ -16,6 +16,9 @@ Signature signature_of(std::string_view text);
 /// From the shape and the values, whatever their type. A large tensor is sampled.
 Signature signature_of(const Weight& weight);
 
+/// Judged on the same sample.
+bool equal_but_for_rounding(const Weight& a, const Weight& b);
+
 /// From the operator and its attributes, without the inputs.
 Signature signature_of(const Node& node);
 

@@ -131,10 +131,12 @@ class Rewriter {
 
 int narrowest_bits(const Graph& graph, const ElementTypes& types) {
   int bits = 32;
-  for (const auto& [name, type] : types) {
-    if (is_narrow_float(type)) bits = std::min(bits, bits_of(type));
-  }
-  for (const Node& node : graph.nodes) {
+  std::unordered_set<std::string> live;  // a leftover that reaches no output must not lower the gate
+  for (const ValueInfo& output : graph.outputs) live.insert(output.name);
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const Node& node = graph.nodes[index];
+    if (std::ranges::none_of(node.outputs, [&](const std::string& name) { return live.contains(name); })) continue;
+    for (std::string& name : names_read_by(node)) live.insert(std::move(name));
     for (const Attribute& attribute : node.attributes) {
       if (const auto* subgraph = std::get_if<Subgraph>(&attribute.value)) {
         bits = std::min(bits, narrowest_bits(**subgraph, infer_element_types(**subgraph, node, types)));
@@ -145,6 +147,9 @@ int narrowest_bits(const Graph& graph, const ElementTypes& types) {
       const auto type = types.find(name);
       if (type != types.end() && is_integer(type->second)) bits = std::min(bits, bits_of(type->second));
     }
+  }
+  for (const auto& [name, type] : types) {
+    if (is_narrow_float(type) && live.contains(name)) bits = std::min(bits, bits_of(type));
   }
   return bits;
 }

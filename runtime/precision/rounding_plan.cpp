@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "runtime/ops/core/registry.h"
 #include "runtime/passes/patterns.h"
 
 namespace pdiff {
@@ -55,10 +56,11 @@ RoundingPlan::RoundingPlan(const Graph& graph, const ElementTypes& types, const 
   }
   assign_formats(policy, outer);
   if (policy.keep_casts) find_after_casts();
+  find_unvarying();
   find_indexing();
   find_fused(policy.scheme);
   find_made();
-  find_held();
+  find_held(policy);
 }
 
 void RoundingPlan::assign_formats(const Policy& policy, const Formats* outer) {
@@ -141,6 +143,17 @@ void RoundingPlan::find_after_casts() {
   }
 }
 
+void RoundingPlan::find_unvarying() {
+  for (const auto& entry : graph_.initializers) unvarying_.insert(entry.first);
+  for (const Node& node : graph_.nodes) {
+    const auto unvarying = [&](const std::string& name) { return unvarying_.contains(name); };
+    if (is_any(node, {"Shape", "Size"}) ||
+        (!draws_random_values(node) && std::ranges::all_of(names_read_by(node), unvarying))) {
+      unvarying_.insert(node.outputs.begin(), node.outputs.end());
+    }
+  }
+}
+
 void RoundingPlan::find_indexing() {
   std::unordered_set<std::string> data;
   for (const ValueInfo& output : graph_.outputs) data.insert(output.name);
@@ -150,10 +163,13 @@ void RoundingPlan::find_indexing() {
     const bool chooses = is_any(node, {"ArgMax", "ArgMin", "TopK", "NonZero", "NonMaxSuppression", "MaxPool", "Unique",
                                        "Multinomial", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}) &&
                          std::any_of(node.inputs.begin(), node.inputs.end(), [&](const std::string& name) {
-                           return types_.contains(name) && is_float(types_.at(name));
+                           return types_.contains(name) && is_float(types_.at(name)) && !unvarying_.contains(name);
                          });
-    if (chooses || std::any_of(node.outputs.begin(), node.outputs.end(),
-                               [&](const std::string& name) { return data.contains(name); })) {
+    // A size or a position that passes through floats, whatever reads it later.
+    const bool makes_size = node.is("Cast") && node.outputs.size() == 1 && unvarying_.contains(node.outputs[0]) &&
+                            types_.contains(node.outputs[0]) && is_integer(types_.at(node.outputs[0]));
+    const auto is_data = [&](const std::string& name) { return data.contains(name); };
+    if (chooses || (!makes_size && std::ranges::any_of(node.outputs, is_data))) {
       for (std::string& name : data_read_by(node)) data.insert(std::move(name));
     } else {
       roles_[index] = Role::indexing;
@@ -221,8 +237,24 @@ void RoundingPlan::settle(const std::string& name, const std::optional<NumberFor
   if (tensor.as_output) tensor.named = takes(*tensor.as_output, tensor.held) ? tensor.held : *tensor.as_output;
 }
 
+/// What only islands within the node's subgraphs read stays exact.
+void RoundingPlan::want_captured(size_t index, const Policy& policy) {
+  const Node& node = graph_.nodes[index];
+  const NumberFormat format = without_groups(formats_[index].activation_format());
+  for (const Attribute& attribute : node.attributes) {
+    const auto* subgraph = std::get_if<Subgraph>(&attribute.value);
+    if (subgraph == nullptr) continue;
+    const ElementTypes types = infer_element_types(**subgraph, node, types_);
+    const RoundingPlan inner(**subgraph, types, policy, &formats_[index]);
+    for (const std::string& name : captured_names(node)) {
+      if (!is_roundable(name)) continue;
+      tensors_.at(name).wanted.push_back(!format.is_scaled() && inner.held_in(name).is_exact() ? kExact : format);
+    }
+  }
+}
+
 /// Readers come first, so that a weight's Transpose or Cast can follow the island that alone reads it.
-void RoundingPlan::find_held() {
+void RoundingPlan::find_held(const Policy& policy) {
   for (const ValueInfo& output : graph_.outputs) {
     if (!is_roundable(output.name)) continue;
     TensorPlan& tensor = tensors_.at(output.name);
@@ -252,9 +284,7 @@ void RoundingPlan::find_held() {
       if (!is_roundable(name) || is_index_input(node, input) || is_fused_edge(index, name)) continue;
       tensors_.at(name).wanted.push_back(wanted_by(index, input));
     }
-    for (const std::string& name : captured_names(node)) {
-      if (is_roundable(name)) tensors_.at(name).wanted.push_back(without_groups(formats.activation_format()));
-    }
+    want_captured(index, policy);
   }
   for (const auto& entry : tensors_) {
     if (producer(entry.first) == nullptr) settle(entry.first, std::nullopt);
@@ -271,10 +301,9 @@ NumberFormat RoundingPlan::named_in(const std::string& tensor) const {
 
 NumberFormat RoundingPlan::read_in(size_t node, size_t input) const {
   const std::string& tensor = graph_.nodes[node].inputs[input];
-  if (!is_roundable(tensor) || roles_[node] == Role::indexing || is_index_input(graph_.nodes[node], input) ||
-      is_fused_edge(node, tensor)) {
-    return kExact;
-  }
+  if (!is_roundable(tensor) || is_index_input(graph_.nodes[node], input) || is_fused_edge(node, tensor)) return kExact;
+  // An index taken from an activation must agree with what its other readers see.
+  if (roles_[node] == Role::indexing) return unvarying_.contains(tensor) ? kExact : held_in(tensor);
   const NumberFormat wanted = wanted_by(node, input);
   return takes(wanted, held_in(tensor)) || roles_[node] == Role::after_cast ? held_in(tensor) : wanted;
 }

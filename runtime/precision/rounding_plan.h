@@ -57,10 +57,12 @@ class RoundingPlan {
 
   void assign_formats(const Policy& policy, const Formats* outer);
   void find_fused(const Scheme& scheme);
+  void find_unvarying();
   void find_indexing();
   void find_after_casts();
   void find_made();
-  void find_held();
+  void find_held(const Policy& policy);
+  void want_captured(size_t node, const Policy& policy);
   void settle(const std::string& tensor, const std::optional<NumberFormat>& output);
   bool is_roundable(const std::string& tensor) const { return has_roundable_type(types_, tensor); }
   bool is_fused_edge(size_t reader, const std::string& tensor) const;
@@ -74,8 +76,9 @@ class RoundingPlan {
   NumberFormat default_;
   std::vector<Role> roles_;
   std::vector<Formats> formats_;
-  std::vector<size_t> fused_group_;                // by node; 0 for none
-  std::unordered_set<std::string> fused_numbers_;  // which a fused kernel has as settings
+  std::vector<size_t> fused_group_;                 // by node; 0 for none
+  std::unordered_set<std::string> fused_numbers_;   // which a fused kernel has as settings
+  std::unordered_set<std::string_view> unvarying_;  // with the inputs' values, though maybe not with their shapes
   std::unordered_map<std::string_view, size_t> producers_;
   std::unordered_map<std::string, TensorPlan> tensors_;
 };
