@@ -250,7 +250,7 @@ def test_bench_times_by_operator():
 
 def test_a_reference_of_nans_is_no_match(tmp_path):
     partly = saved(tmp_path, "a.onnx", "g (float[99] x) => (float[] y) { y = Log(x) }")
-    assert "NaN in the reference" in " ".join(report(partly)["warnings"])
+    assert "NaN in the reference" in " ".join(report(partly, "--range", "x=-1:1")["warnings"])
     assert "all NaN" in pdiff(partly, "--range", "x=-2:-1", status=2).stderr
 
 
