@@ -46,7 +46,7 @@ def lint_cpp(files: list[str]) -> bool:
     commands = {entry["file"]: entry["command"] for entry in entries if entry["file"] in wanted}
     formatted = passes("clang-format", "--dry-run", "--Werror", *files)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return all(list(pool.map(lambda entry: tidy(*entry, settings), commands.items()))) and formatted
+        return all(list(pool.map(lambda name: tidy(name, commands[name], settings), commands))) and formatted
 
 
 def lint_python(files: list[str]) -> bool:

@@ -88,7 +88,7 @@ def time_pass(
     with tempfile.TemporaryDirectory() as folder:
         emulated = precision != "fp32" or parent is not None
         exact = first_output(parent or work, "fp32", folder) if emulated else None
-        error = np.linalg.norm(first_output(work, precision, folder) - exact) if emulated else None
+        error = np.linalg.norm(first_output(work, precision, folder) - exact) if emulated else 1.0
         for engine in ENGINES:
             try:
                 result = peer(engine, "pass", work, "--precision", precision, "--output", f"{folder}/peer.npy")

@@ -170,6 +170,7 @@ std::vector<ExportedGraph> export_folder(const std::string& source, const std::s
   std::vector<Model> models;
   std::vector<const Model*> all;
   models.reserve(files.size());
+  all.reserve(files.size());
   for (const fs::path& file : files) all.push_back(&models.emplace_back(std::move(load_runnable({file.native()})[0])));
   const Policy policy = resolve_policy(options.run.policy, "u16", all);
 
