@@ -94,7 +94,7 @@ def test_spread_error_is_ranked_and_every_trial_is_a_true_figure(rng, precision,
 
 def test_narrow_weights_alone_are_searched_too(rng):
     model = deep_model(rng, "v = Mul(u, big)", depth=6, at=3)
-    found = search(model, "--weights", "int4", "--min-sqnr", 18, "--dim", "n=64")
+    found = search(model, "--weights", "int4", "--min-sqnr", 26, "--dim", "n=64")
     assert "m3" in found["keep_fp32"]
     assert set(found["keep_fp32"]) < {f"m{i}" for i in range(6)}
 
