@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import time
+from functools import partial
 
 import numpy as np
 import onnx
@@ -194,7 +195,10 @@ def test_a_mask_is_clamped_before_any_island():
 
 def interrupt(*args, state):
     """Presses Ctrl-C once the search has saved some trials."""
-    with subprocess.Popen([BINARY, "search", *map(str, args)], stdout=subprocess.PIPE) as process:
+    command = [BINARY, "search", *map(str, args)]
+    # A shell's background jobs ignore Ctrl-C, and their children would inherit that.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=heed_ctrl_c) as process:
         while not state.exists():
             assert process.poll() is None
             time.sleep(0.01)
