@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdint>
 #include <span>
@@ -19,12 +19,16 @@ class Error : public std::runtime_error {
 
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<const Args&...> format, const Args&... args) {
+#if FMT_VERSION >= 100000
+  throw_error(format.get(), fmt::make_format_args(args...));
+#else
   throw_error(format, fmt::make_format_args(args...));
+#endif
 }
 
 template <class... Args>
 void require(bool condition, fmt::format_string<const Args&...> format, const Args&... args) {
-  if (!condition) throw_error(format, fmt::make_format_args(args...));
+  if (!condition) fail(format, args...);
 }
 
 /// Formats as "[2, 3]", and only once a message is really made.

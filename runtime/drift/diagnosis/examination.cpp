@@ -1,6 +1,6 @@
 #include "runtime/drift/diagnosis/examination.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

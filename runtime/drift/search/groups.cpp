@@ -1,6 +1,6 @@
 #include "runtime/drift/search/groups.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

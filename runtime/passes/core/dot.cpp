@@ -1,6 +1,6 @@
 #include "runtime/passes/core/dot.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <filesystem>
 #include <unordered_map>
