@@ -75,6 +75,14 @@ struct Strip {
   int64_t corrections[kTileRows];
 };
 
+/// xsimd's name for this differs between its releases.
+PDIFF_INLINE int32_t sum_of_lanes(Ints x) {
+  int32_t lanes[kLanes], sum = 0;
+  x.store_unaligned(lanes);
+  for (const int32_t lane : lanes) sum += lane;
+  return sum;
+}
+
 void convert_row(const IntegerPlan& plan, const float* a, int64_t depth, int32_t* pairs, int64_t& correction) {
   const Ints offset(plan.a_offset);
   Ints sums(0);
@@ -92,7 +100,7 @@ void convert_row(const IntegerPlan& plan, const float* a, int64_t depth, int32_t
     };
     convert(k, load_padded(k), load_padded(at_most(depth, k + kLanes)));
   }
-  correction = plan.b_offset == 0 ? 0 : plan.b_offset * (xsimd::hadd(sums) + depth * plan.a_offset);
+  correction = plan.b_offset == 0 ? 0 : plan.b_offset * (sum_of_lanes(sums) + depth * plan.a_offset);
 }
 
 struct TileSums {
