@@ -4,6 +4,8 @@ find_package(xsimd REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(pdiff_kernels STATIC ${sources})
 add_library(pdiff::kernels ALIAS pdiff_kernels)
+set_target_properties(pdiff_kernels PROPERTIES EXPORT_NAME kernels)
+target_compile_features(pdiff_kernels PUBLIC cxx_std_20)
 target_include_directories(pdiff_kernels PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(pdiff_kernels PRIVATE TBB::tbb)
 

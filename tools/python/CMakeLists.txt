@@ -18,7 +18,6 @@ target_link_libraries(pdiff_python PRIVATE pdiff_cli pybind11::headers)
 target_link_options(pdiff_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 
 if(SKBUILD)
-  set_target_properties(pdiff_python precision-diff PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS pdiff_python DESTINATION precision_diff COMPONENT python)
   install(TARGETS precision-diff DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
 endif()
