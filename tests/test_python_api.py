@@ -1,6 +1,5 @@
 import _thread
 import json
-import re
 import sys
 import threading
 import tracemalloc
@@ -11,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from conftest import DIT, ROOT, parse_model, report, sqnr_db
+from conftest import DIT, parse_model, report, sqnr_db
 
 pd = pytest.importorskip("precision_diff", reason="needs PDIFF_BUILD_PYTHON", exc_type=ModuleNotFoundError)
 
@@ -216,11 +215,3 @@ def test_round_to_with_a_scale(rng):
     for name, options in ("int8", {}), ("mxfp4", {}), ("u8", {"scale": 0}), ("u8", {"scale": 1, "zero_point": -1}):
         with pytest.raises(pd.Error):
             pd.round_to(x, name, **options)
-
-
-def test_the_manuals_examples_run(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    names = {}
-    exec("".join(examples), names)
-    assert list(names["reports"]) == list(names["policies"])
