@@ -234,11 +234,14 @@ class GraphWriter {
   onnx::TensorProto& write_weight(const Weight& weight, onnx::TensorProto& proto) {
     need(ir_version_for(weight.type().dtype));
     start_from(weight.origin(), proto);
-    const bool is_new = !is_untouched(weight) || proto_of<onnx::TensorProto>(weight.origin()) == nullptr;
+    const auto* original = proto_of<onnx::TensorProto>(weight.origin());
+    const bool is_new = !is_untouched(weight) || original == nullptr;
     if (is_new) {
       clear_data(proto);
       proto.set_data_type(static_cast<int32_t>(weight.type().dtype));
       assign(proto.mutable_dims(), weight.type().shape);
+    } else if (const Bytes raw = weight.origin()->source->raw_data_of(*original); !raw.view.empty()) {
+      proto.mutable_raw_data()->assign(raw.view);
     }
     slots.push_back({weight, &proto, is_new});
     return proto;

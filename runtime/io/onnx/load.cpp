@@ -1,10 +1,9 @@
-#include <google/protobuf/io/coded_stream.h>
-
 #include "runtime/io/context.h"
 #include "runtime/io/memory_files.h"
 #include "runtime/io/model_file.h"
 #include "runtime/io/onnx/functions.h"
 #include "runtime/io/onnx/graph_reader.h"
+#include "runtime/io/onnx/parsing.h"
 
 namespace pdiff {
 namespace {
@@ -19,16 +18,11 @@ std::string_view why_unreadable(std::string_view bytes) {
   return "this is not an ONNX model";
 }
 
-onnx::ModelProto& parse(std::string_view bytes, ModelSource& source) {
-  require(bytes.size() <= INT32_MAX,
+onnx::ModelProto& parse(const Bytes& file, ModelSource& source) {
+  require(file.view.size() <= INT32_MAX,
           "the file is above ONNX's limit of 2 GiB; larger models keep weights in a sidecar");
   auto& proto = source.make<onnx::ModelProto>();
-  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                                static_cast<int>(bytes.size()));
-  // A subgraph is three messages deep. The slack lets the reader, which knows the cause, be the one that refuses.
-  stream.SetRecursionLimit(16 * kMaxNesting);
-  require(proto.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage() && proto.has_graph(), "{}",
-          why_unreadable(bytes));
+  require(parse_leaving_weights(file, proto, source) && proto.has_graph(), "{}", why_unreadable(file.view));
   return proto;
 }
 
@@ -51,14 +45,14 @@ Model load_model(const std::string& path, const std::vector<std::string>& compan
   const auto source = std::make_shared<ModelSource>(MemoryFiles::file_named(path) != nullptr ? "" : path, companions);
   source->name = path;
   return within(path, [&] {
-    onnx::ModelProto& proto = parse(map_file(path).view, *source);
+    onnx::ModelProto& proto = parse(map_file(path), *source);
     return read_and_detach(proto, *source);
   });
 }
 
 Model parse_model(std::string_view bytes) {
   const auto source = std::make_shared<ModelSource>("", std::vector<std::string>{});
-  return within(source->name, [&] { return read_and_detach(parse(bytes, *source), *source); });
+  return within(source->name, [&] { return read_and_detach(parse(own_bytes(std::string(bytes)), *source), *source); });
 }
 
 void check_weights(const Model& model) {

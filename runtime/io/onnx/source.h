@@ -5,6 +5,7 @@
 #include <onnx/onnx_pb.h>
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -49,12 +50,18 @@ struct ModelSource : Storage, std::enable_shared_from_this<ModelSource> {
     return *static_cast<Proto*>(Proto::default_instance().New(&arena));
   }
 
+  Bytes raw_data_of(const onnx::TensorProto& proto) const {
+    const auto found = data_in_file.find(&proto);
+    return found != data_in_file.end() ? found->second : Bytes{proto.raw_data(), shared_from_this()};
+  }
+
   std::string name;
   Sidecars sidecars;
   google::protobuf::Arena arena;
   std::deque<Origin> origins;
   std::set<const onnx::ValueInfoProto*> initialized_inputs;
   std::set<std::string_view> external_names;
+  std::map<const onnx::TensorProto*, Bytes> data_in_file;  // the raw data that these messages lack
 };
 
 /// "ai.onnx" is another name for the empty domain.

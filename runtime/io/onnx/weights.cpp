@@ -62,7 +62,7 @@ void check_data(const TensorProto& proto, const TensorType& type, ModelSource& s
   }
   const int64_t needed = raw_size(type);
   if (type.dtype == DType::undefined) return;
-  if (!proto.raw_data().empty()) return check_raw_size(type, std::ssize(proto.raw_data()));
+  if (const Bytes raw = source.raw_data_of(proto); !raw.view.empty()) return check_raw_size(type, std::ssize(raw.view));
   const int64_t entries = visit_typed_field(proto, type.dtype, [](const auto& field) { return field.size(); });
   require(entries * size_of(type.dtype) == needed, "it holds {} values, which do not fill shape {}", entries,
           Listed{type.shape});
@@ -75,8 +75,8 @@ Tensor decode(const TensorProto& proto, ModelSource& source) {
     const Bytes file = source.sidecars.map(extent.location);
     return from_raw(type_of(proto), {file.view.substr(extent.offset, extent.length), file.storage});
   }
-  if (proto.raw_data().empty()) return from_raw(type_of(proto), typed_field_as_raw(proto, dtype, source));
-  return from_raw(type_of(proto), {proto.raw_data(), source.shared_from_this()});
+  const Bytes raw = source.raw_data_of(proto);
+  return from_raw(type_of(proto), raw.view.empty() ? typed_field_as_raw(proto, dtype, source) : raw);
 }
 
 Tensor decode(const onnx::SparseTensorProto& proto, ModelSource& source) {
