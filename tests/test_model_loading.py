@@ -262,3 +262,21 @@ def test_an_input_is_never_overwritten(tmp_path, victim):
     result = pdiff("run", path, "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / victim, status=2)
     assert "an input of this job" in result.stderr
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("padding", range(4))
+def test_large_weights_inside_the_file_at_any_alignment(tmp_path, rng, padding):
+    a, b = rng.standard_normal((2, 5000, 4), np.float32)
+    model = parse_model(
+        "g (float[4] x) => (float[5000, 4] y) { t = Mul(x, a) u = Add(t, w) y = Sub(u, b) }", a=a, w=W, b=b
+    )
+    model.producer_name = "p" * (padding + 1)
+    model.graph.initializer[0].doc_string = "a field after the data"
+    path = tmp_path / "large.onnx"
+    onnx.save(model, path)
+    np.testing.assert_array_equal(run_model(path, {"x": X}, tmp_path)["y"], X * a + W - b)
+
+    pdiff("optimize", path, "-o", tmp_path / "same.onnx")
+    written = {tensor.name: tensor for tensor in onnx.load(tmp_path / "same.onnx").graph.initializer}
+    assert written == {tensor.name: tensor for tensor in model.graph.initializer}
+    assert "truncated" in refusal(tmp_path, path.read_bytes()[: 30000 + 30000 * padding])

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/parallel.h"
 #include "runtime/graph/error.h"
 
 namespace pdiff {
@@ -50,7 +51,9 @@ Tensor from_raw(const TensorType& type, const Bytes& raw) {
   } else if (bits == 2) {
     unpack<2>(codes, type.dtype == DType::i2, tensor.values<uint8_t>());
   } else {
-    std::copy_n(data, tensor.byte_size(), tensor.bytes());
+    kernels::parallel_for(tensor.byte_size(), 1 << 19, [&](int64_t begin, int64_t end) {
+      std::copy(data + begin, data + end, tensor.bytes() + begin);
+    });
   }
   return tensor;
 }

@@ -4,7 +4,7 @@
 #include <google/protobuf/wire_format_lite.h>
 
 #include "kernels/function_ref.h"
-#include "runtime/io/model_file.h"
+#include "runtime/io/onnx/functions.h"
 
 namespace pdiff {
 namespace {
