@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, version_converter
 
 Arrays = list[np.ndarray[Any, Any]]
 Session = Callable[[dict[str, Any]], Arrays]
 NARROW = {"bf16": TensorProto.BFLOAT16, "fp16": TensorProto.FLOAT16}
+FIRST_BF16_OPSET = 13
 
 
 def median_seconds(run: Callable[[], object]) -> float:
@@ -31,6 +32,8 @@ def median_seconds(run: Callable[[], object]) -> float:
 def rewrite(path: Path, precision: str, every_tensor: bool) -> Path:
     """A peer can emulate a format only through a Cast down and up after each float tensor."""
     model = onnx.load(path, load_external_data=False)
+    if next(opset.version for opset in model.opset_import if not opset.domain) < FIRST_BF16_OPSET:
+        model = version_converter.convert_version(model, FIRST_BF16_OPSET)
     graph, typed = model.graph, onnx.shape_inference.infer_shapes(model).graph
     floats = {v.name for v in (*typed.input, *typed.value_info, *typed.output) if v.type.tensor_type.elem_type == 1}
     floats |= {weight.name for weight in graph.initializer if weight.data_type == TensorProto.FLOAT}
@@ -106,6 +109,7 @@ def main() -> None:
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--output", type=Path, help="where a pass saves its first output, to check that it is faithful")
+    parser.add_argument("--check-inputs", type=Path, help="the inputs for that output")
     args = parser.parse_args()
     feeds, open_session = dict(np.load(args.inputs)), OPENERS[args.engine](args.threads)
 
@@ -113,7 +117,7 @@ def main() -> None:
     if args.job == "pass":
         session = open_session(rewrite(args.model, args.precision, False) if args.precision in NARROW else args.model)
         seconds = median_seconds(lambda: session(feeds))
-        np.save(args.output, session(feeds)[0])
+        np.save(args.output, session(dict(np.load(args.check_inputs or args.inputs)))[0])
     else:
         if args.job == "compare":
             reference = open_session(rewrite(args.model, "fp32", True))(feeds)

@@ -10,13 +10,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from workloads import BINARY, CACHE, Workload, converted, dit, exported, minilm
+from workloads import BINARY, CACHE, Workload, amplified, converted, dit, exported, minilm
 
 THREADS = os.cpu_count() or 1
 ENGINES = ("onnxruntime", "openvino")
@@ -37,6 +37,11 @@ class Row:
     peers: dict[str, float]
     target: float | None
     unit: str = "s"
+    target_peer: str | None = None  # the fastest, unless it is named
+
+    def best_with(self, other: "Row") -> "Row":
+        peers = {name: min(value, other.peers.get(name, value)) for name, value in self.peers.items()}
+        return replace(self, ours=min(self.ours, other.ours), peers=peers)
 
     def amount(self, value: float) -> str:
         if self.unit != "s":
@@ -46,7 +51,12 @@ class Row:
     def __str__(self) -> str:
         best = min(self.peers, key=lambda name: self.peers[name])
         ratio = self.peers[best] / self.ours
-        verdict = "" if self.target is None else f"{self.target:g}x" + (" missed" if ratio < self.target else "")
+        verdict = ""
+        if self.target is not None:
+            rival = self.target_peer if self.target_peer in self.peers else best
+            judged = self.peers[rival] / self.ours
+            verdict = f"{self.target:g}x" + (" missed" if judged < self.target else "")
+            verdict += "" if rival == best else f" ({judged:.2f}x {rival})"
         peers = ", ".join(f"{name} {self.amount(value)}" for name, value in self.peers.items())
         return f"| {self.title} | {self.amount(self.ours)} | {peers} | {ratio:.2f}x | {verdict} |"
 
@@ -87,11 +97,13 @@ def time_pass(
     others: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as folder:
         emulated = precision != "fp32" or parent is not None
-        exact = first_output(parent or work, "fp32", folder) if emulated else None
-        error = np.linalg.norm(first_output(work, precision, folder) - exact) if emulated else 1.0
+        check = amplified(work) if parent else work
+        exact = first_output(Workload((parent or work).model, check.inputs), "fp32", folder) if emulated else None
+        error = np.linalg.norm(first_output(check, precision, folder) - exact) if emulated else 1.0
+        options = ("--precision", precision, "--output", f"{folder}/peer.npy", "--check-inputs", check.inputs)
         for engine in ENGINES:
             try:
-                result = peer(engine, "pass", work, "--precision", precision, "--output", f"{folder}/peer.npy")
+                result = peer(engine, "pass", work, *options)
             except subprocess.SubprocessError:
                 print(f"{engine} cannot run {title}", file=sys.stderr)
                 continue
@@ -125,11 +137,10 @@ def medium_memory(title: str) -> Iterator[Row]:
     yield Row(title, resident, {"limit": 3072}, 1, "MiB")
 
 
-def first_result(title: str) -> Iterator[Row]:
+def first_result(title: str, work: Workload, target: float) -> Iterator[Row]:
     """Ours is the whole process. A peer's leaves out starting Python and importing it."""
-    work = dit("tiny", 8)
-    seconds = statistics.median(ours(work, "run", work.model).seconds for _ in range(9))
-    yield Row(title, seconds, {engine: peer(engine, "first", work).report["seconds"] for engine in ENGINES}, 2)
+    seconds = statistics.median(ours(work, "run", work.model).seconds for _ in range(3))
+    yield Row(title, seconds, {engine: peer(engine, "first", work).report["seconds"] for engine in ENGINES}, target)
 
 
 def medium_load(title: str) -> Iterator[Row]:
@@ -150,6 +161,12 @@ def all_jobs() -> dict[str, Callable[[str], Iterator[Row]]]:
     def passes(make: Callable[[], Workload], precision: str, target: float) -> Callable[[str], Iterator[Row]]:
         return lambda title: time_pass(title, make(), precision, target)
 
+    def first(make: Callable[[], Workload], target: float) -> Callable[[str], Iterator[Row]]:
+        return lambda title: first_result(title, make(), target)
+
+    def against_onnxruntime(job: Callable[[str], Iterator[Row]]) -> Callable[[str], Iterator[Row]]:
+        return lambda title: (replace(row, target_peer="onnxruntime") for row in job(title))
+
     def quantized(precision: str, target: float) -> Callable[[str], Iterator[Row]]:
         return lambda title: time_pass(
             title, converted(dit("bench", 1292), precision), "fp32", target, dit("bench", 1292)
@@ -160,11 +177,14 @@ def all_jobs() -> dict[str, Callable[[str], Iterator[Row]]]:
         for length in (1292, 4096):
             jobs[f"dit-bench, L={length}, {precision}"] = passes(partial(dit, "bench", length), precision, target)
     jobs |= {"dit-bench, fp8 Q/DQ": quantized("fp8", 3), "dit-bench, U16 Q/DQ": quantized("u16", 2)}
-    jobs |= {"dit-bench pair, default comparison": cost_of_watching, "dit-tiny, first result": first_result}
+    jobs |= {"dit-bench pair, default comparison": cost_of_watching}
+    jobs["dit-tiny, first result"] = first(partial(dit, "tiny", 8), 2)
     jobs["kernels"] = single_kernels
     networks = {"minilm": minilm} | {name: partial(exported, name) for name in (*NETWORKS, "odd-transformer")}
     for name, make in networks.items():
-        jobs |= {f"{name}, fp32": passes(make, "fp32", 0.91), f"{name}, bf16": passes(make, "bf16", 1.5)}
+        jobs[f"{name}, fp32"] = against_onnxruntime(passes(make, "fp32", 0.91))
+        jobs[f"{name}, bf16"] = against_onnxruntime(passes(make, "bf16", 1.5))
+        jobs[f"{name}, first result"] = against_onnxruntime(first(make, 0.91))
     jobs["dit-medium, load and plan"] = medium_load
     jobs["dit-medium, L=1292, fp32"] = passes(partial(dit, "medium", 1292), "fp32", 1.05)
     jobs["dit-medium pair, L=4096, memory"] = medium_memory
@@ -174,12 +194,16 @@ def all_jobs() -> dict[str, Callable[[str], Iterator[Row]]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="^(?!dit-medium)", help="a regex of rows; dit-medium's are opt-in")
-    only = parser.parse_args().only
+    parser.add_argument("--rounds", type=int, default=3, help="how often each row runs; everyone keeps their best time")
+    args = parser.parse_args()
     CACHE.mkdir(parents=True, exist_ok=True)
     print("| Work | Ours | Peers | Ratio to the fastest | Target |\n|---|--:|---|--:|---|", flush=True)
     for title, job in all_jobs().items():
-        if re.search(only, title):
-            for row in job(title):
+        if re.search(args.only, title):
+            best: dict[str, Row] = {}
+            for row in (row for _ in range(args.rounds) for row in job(title)):
+                best[row.title] = row.best_with(best.get(row.title, row))
+            for row in best.values():
                 print(row, flush=True)
 
 

@@ -58,6 +58,13 @@ def converted(source: Workload, precision: str) -> Workload:
     return Workload(model, source.inputs)
 
 
+def amplified(source: Workload) -> Workload:
+    """With inputs beyond the calibrated ranges, which an engine that drops Q/DQ pairs fails to clip."""
+    inputs = source.inputs.with_suffix(".amplified.npz")
+    np.savez(inputs, **{name: 4 * x if x.ndim > 2 else x for name, x in np.load(source.inputs).items()})
+    return Workload(source.model, inputs)
+
+
 def minilm() -> Workload:
     from huggingface_hub import hf_hub_download
 
