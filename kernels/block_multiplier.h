@@ -32,15 +32,16 @@ class BlockMultiplier {
   int64_t step_depth(int64_t wanted) const;
 
   int64_t packed_bytes(Extent b) const;
-  void pack(ConstMatrix b, Extent extent, void* packed) const;
+  void pack(ConstMatrix b, Extent extent, void* packed, const OperandRounding& rounding = {}) const;
 
-  /// Adds the products from `k` on. The steps of a sum come in order.
+  /// Adds the products from `k` on. The steps of a sum come in order, and are at most kMaxBlockDepth deep.
   void add(ConstMatrix a, const void* packed, const Sums& sums, BlockShape shape, int64_t k,
-           const Lookahead& ahead = {}) const;
+           const Lookahead& ahead = {}, const OperandRounding& a_rounding = {}) const;
 
   /// Whether a product has so few rows that `b` is best read once, where it lies.
   bool streams(int64_t rows) const { return summation_.kind == Summation::Kind::float32 && rows <= 2 * tile().rows; }
-  void add_unpacked(ConstMatrix a, ConstMatrix b, Matrix sums, BlockShape shape, int64_t k) const;
+  void add_unpacked(ConstMatrix a, ConstMatrix b, Matrix sums, BlockShape shape, int64_t k,
+                    const OperandRounding& a_rounding = {}, const OperandRounding& b_rounding = {}) const;
 
  private:
   Summation summation_;

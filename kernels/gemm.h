@@ -32,6 +32,14 @@ using BlockSource = FunctionRef<ConstMatrix(int64_t batch, Block block, float* s
 /// Receives each finished block of a result once, while it is in cache. `values` starts at the block's corner.
 using BlockSink = FunctionRef<void(int64_t batch, Block block, Matrix values)>;
 
+/// Rounds an operand as it is read, so that a rounded weight never exists in memory.
+struct OperandRounding {
+  Rounding rounding;
+  LossCounts* losses = nullptr;  // gains each element of each batch once
+
+  explicit operator bool() const { return rounding.kind != Rounding::Kind::none; }
+};
+
 /// `batches` products of an m x k and a k x n matrix. The callbacks run on several threads at once.
 struct Product {
   int64_t batches = 1;
@@ -41,6 +49,8 @@ struct Product {
   BlockSource a;
   BlockSource b;
   Summation summation;
+  OperandRounding a_rounding;
+  OperandRounding b_rounding;
 };
 
 /// Writes a dense [batches, m, n] result. An exact sum is rounded to float32 once.

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "kernels/format.h"
-#include "kernels/matrix.h"
+#include "kernels/counts.h"
+#include "kernels/gemm.h"
 
 // What each ISA provides to multiply one block. `a` has a column stride of 1, and `b` one stride of 1.
 // Packed, `b` is a series of panels, each one register tile wide, padded with zeros and stored row by row.
@@ -12,8 +12,8 @@ namespace pdiff::kernels {
 /// Panels hold a multiple of this many rows, so that packing moves whole squares of any ISA's vectors.
 inline constexpr int64_t kPanelDepthStep = 16;
 
-constexpr int64_t divide_up(int64_t count, int64_t step) { return (count + step - 1) / step; }
-constexpr int64_t round_up(int64_t count, int64_t step) { return divide_up(count, step) * step; }
+/// The most rows of `b` that are packed at once.
+inline constexpr int64_t kMaxBlockDepth = 512;
 
 struct BlockShape {
   int64_t rows = 0;
@@ -30,12 +30,15 @@ struct Lookahead {
   int64_t length = 0;
 };
 
-/// Sums start from +0 if `first`, and otherwise go on from what `c` holds.
+/// Sums start from +0 if `first`, and otherwise go on from what `c` holds. `b` is rounded to float formats only.
 struct FloatGemmKernels {
   Extent tile;
-  void (*pack)(ConstMatrix b, Extent extent, float* packed);
-  void (*multiply)(ConstMatrix a, const float* packed, Matrix c, BlockShape shape, bool first, const Lookahead& ahead);
-  void (*multiply_unpacked)(ConstMatrix a, ConstMatrix b, Matrix c, BlockShape shape, bool first);
+  void (*pack)(ConstMatrix b, const OperandRounding& rounding, Extent extent, float* packed);
+  void (*multiply)(ConstMatrix a, const OperandRounding& rounding, const float* packed, Matrix c, BlockShape shape,
+                   bool first, const Lookahead& ahead);
+  /// With a rounding, `a` has one row.
+  void (*multiply_unpacked)(ConstMatrix a, ConstMatrix b, const OperandRounding& rounding, Matrix c, BlockShape shape,
+                            bool first);
 };
 
 /// Reads the panels of `FloatGemmKernels`.
@@ -46,12 +49,10 @@ struct NarrowGemmKernels {
 
 /// How integers become 16-bit factors whose products add up within 32 bits over a block.
 struct IntegerPlan {
-  static constexpr int64_t kMaxDepth = 512;
-
   int32_t a_offset = 0;  // subtracted to fit 16 bits, and accounted for afterwards
   int32_t b_offset = 0;
   int b_digits = 1;  // 2 splits `b` into its high and low byte
-  int64_t max_depth = kMaxDepth;
+  int64_t max_depth = kMaxBlockDepth;
   bool sums_fit_double = false;  // whole sums lie within 2^51
 };
 
@@ -63,7 +64,8 @@ struct IntegerSums {
   Matrix rounded;  // if set, receives the sums instead of `data`
 };
 
-/// A row of a panel holds two rows of `b`. One panel follows for each digit, and then a row of column sums.
+/// A row of a panel holds two rows of `b`. `b` whole comes first, then its two digits if it is split, and then a row of
+/// each column's sum and one of its largest magnitude.
 struct IntegerGemmKernels {
   Extent tile;
   void (*pack)(const IntegerPlan& plan, ConstMatrix b, Extent extent, int32_t* packed);
@@ -74,7 +76,7 @@ struct IntegerGemmKernels {
 /// The 32-bit words that one column of a packed block takes.
 constexpr int64_t float_panel_height(int64_t depth) { return round_up(depth, kPanelDepthStep); }
 constexpr int64_t integer_panel_height(const IntegerPlan& plan, int64_t depth) {
-  return plan.b_digits * round_up(depth, kPanelDepthStep) / 2 + 1;
+  return (plan.b_digits == 2 ? 3 : 1) * round_up(depth, kPanelDepthStep) / 2 + 2;
 }
 
 }  // namespace pdiff::kernels

@@ -89,13 +89,23 @@ Tasks plan_tasks(const Product& product, Extent tile, Extent largest) {
   return best;
 }
 
-/// Whether `b` lies in memory column by column, as a weight stored [n, k] does.
-bool stored_by_column(const Product& product) {
+/// How the source of `b` hands it over.
+struct Supply {
+  bool by_column = false;  // as a weight stored [n, k]
+  bool decoded = false;    // in scratch memory
+};
+
+Supply supply_of(const Product& product) {
   constexpr int64_t kFitsCache = 8192;
-  if (product.k * product.n <= kFitsCache) return false;
+  if (product.k * product.n <= kFitsCache) return {};
   float scratch[4];
   const ConstMatrix b = product.b(0, {0, 0, std::min<int64_t>(product.k, 2), std::min<int64_t>(product.n, 2)}, scratch);
-  return std::abs(b.row_stride) < std::abs(b.col_stride) || product.n == 1;
+  return {std::abs(b.row_stride) < std::abs(b.col_stride) || product.n == 1, b.data == scratch};
+}
+
+/// An element may be read many times, and its losses count at the `first`.
+OperandRounding counted_if(bool first, const OperandRounding& rounding) {
+  return {rounding.rounding, first ? rounding.losses : nullptr};
 }
 
 /// The result of all batches, one below the other.
@@ -114,8 +124,8 @@ struct Result {
 /// decoded.
 void multiply_streaming(const Product& product, const BlockMultiplier& multiplier, const Result& result) {
   constexpr int64_t kBlockSize = 16384, kLongestRun = 2048, kFewestRuns = 16;
-  const Tasks tasks = plan_tasks(product, multiplier.tile(), {product.m, kLongestRun});
-  const bool by_column = stored_by_column(product);
+  const Tasks tasks = plan_tasks(product, {product.m, multiplier.tile().cols}, {product.m, kLongestRun});
+  const bool by_column = supply_of(product).by_column;
   const int64_t widest = tasks.cols.longest();
   const int64_t depth = multiplier.step_depth(by_column ? kLongestRun : round_up(kBlockSize / widest, kFewestRuns));
   const int64_t width = by_column ? std::min(widest, round_up(kBlockSize / depth, kFewestRuns)) : widest;
@@ -129,7 +139,8 @@ void multiply_streaming(const Product& product, const BlockMultiplier& multiplie
         for (int64_t col = task.col; col < task.col + task.cols; col += width) {
           const int64_t cols = std::min(width, task.col + task.cols - col);
           const ConstMatrix b = product.b(batch, {k, col, step, cols}, b_scratch.data());
-          multiplier.add_unpacked(a, b, result.at(batch, 0, col).floats, {product.m, cols, step}, k);
+          multiplier.add_unpacked(a, b, result.at(batch, 0, col).floats, {product.m, cols, step}, k,
+                                  counted_if(col == 0, product.a_rounding), product.b_rounding);
         }
       }
       result.finish(batch, task);
@@ -146,7 +157,9 @@ Extent packed_block(const Product& product, const BlockMultiplier& multiplier) {
   const Extent large = multiplier.exact() ? Extent{512, 256} : Extent{256, 256};
   if (product.m > kFewRows) return large;
   // Packing now takes much of the time: read long runs, and leave room in L2 for a decoded copy.
-  return stored_by_column(product) ? Extent{512, 64} : Extent{128, 256};
+  const Supply supply = supply_of(product);
+  if (supply.by_column) return {512, 64};
+  return supply.decoded || product.m <= kFewRows / 4 ? Extent{128, 256} : large;
 }
 
 /// Where a thread's next block of `b` will lie, if the source gave `values` for `block` in place.
@@ -185,18 +198,20 @@ void multiply_packed(const Product& product, const BlockMultiplier& multiplier, 
     tasks.take_from(queue, [&](int64_t batch, Block task) {
       Sums sums = result.at(batch, task.row, task.col);
       if (own_integers) sums = {sums.floats, integers.data(), task.cols};
+      const OperandRounding a_rounding = counted_if(task.col == 0, product.a_rounding);
+      const OperandRounding b_rounding = counted_if(task.row == 0, product.b_rounding);
       for (int64_t k = 0; k < product.k; k += depth) {
         const int64_t step = std::min(depth, product.k - k);
         const Block b{k, task.col, step, task.cols};
         const ConstMatrix values = product.b(batch, b, scratch.data());
-        multiplier.pack(values, b.extent(), packed.data());
+        multiplier.pack(values, b.extent(), packed.data(), b_rounding);
         const bool look_ahead = task.rows <= kFewRows && values.data != scratch.data();
         const Lookahead ahead = look_ahead ? block_after(product, b, values) : Lookahead{};
         for (int64_t row = 0; row < task.rows; row += kBandRows) {
           const int64_t rows = std::min(kBandRows, task.rows - row);
           const ConstMatrix a = product.a(batch, {task.row + row, k, rows, step}, scratch.data());
           multiplier.add(a, packed.data(), sums.at(row, 0), {rows, task.cols, step}, k,
-                         share_of(ahead, row, row + rows, task.rows));
+                         share_of(ahead, row, row + rows, task.rows), a_rounding);
           if (k + step == product.k) result.finish(batch, {task.row + row, task.col, rows, task.cols});
         }
       }
@@ -227,8 +242,8 @@ void multiply_column(const Product& product, const BlockMultiplier& multiplier, 
     return product.a(batch, transposed(block), scratch).transposed();
   };
   const auto finish = [&](int64_t batch, Block block, Matrix) { result.finish(batch, transposed(block)); };
-  multiply_streaming({product.batches, 1, product.m, product.k, a, b}, multiplier,
-                     {{{result.sums.floats.data, product.m}}, 1, finish});
+  multiply_streaming({product.batches, 1, product.m, product.k, a, b, {}, product.b_rounding, product.a_rounding},
+                     multiplier, {{{result.sums.floats.data, product.m}}, 1, finish});
 }
 
 void multiply_into(const Product& product, const Result& result) {

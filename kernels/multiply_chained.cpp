@@ -16,7 +16,7 @@ class PackedOperand {
       : multiplier_(summation, std::max<int64_t>(extent.rows, 1)),
         extent_(extent),
         streams_(multiplier_.streams(all_rows)),
-        block_{multiplier_.step_depth(kBlockDepth), std::min(kBlockCols, extent.cols)},
+        block_{multiplier_.step_depth(kMaxBlockDepth), std::min(kBlockCols, extent.cols)},
         block_bytes_(multiplier_.packed_bytes(block_)),
         packed_(streams_ ? 0 : block_bytes_ * divide_up(extent.rows, block_.rows) * divide_up(extent.cols, kBlockCols)),
         integers_(multiplier_.exact() && block_.rows < extent.rows ? band_rows * block_.cols : 0) {}
@@ -43,7 +43,6 @@ class PackedOperand {
   }
 
  private:
-  static constexpr int64_t kBlockDepth = 512;
   static constexpr int64_t kBlockCols = 512;
 
   template <class Visit>

@@ -12,7 +12,7 @@ const RoundingKernels& loops() { return active_kernels<RoundingKernels>(); }
 template <class Description, class From, class To>
 void convert(void (*loop)(const Description&, const From*, To*, int64_t), const Description& description,
              std::span<const From> from, std::span<To> to) {
-  parallel_elements(common_length(from.size(), to.size()), nullptr, [&](int64_t begin, int64_t end, LossCounts*) {
+  parallel_elements(common_length(from.size(), to.size()), [&](int64_t begin, int64_t end) {
     loop(description, from.data() + begin, to.data() + begin, end - begin);
   });
 }
@@ -28,8 +28,8 @@ float round_value(float x, const Rounding& rounding) {
 }
 
 void round_values(std::span<const float> x, std::span<float> y, const Rounding& rounding, LossCounts* losses) {
-  parallel_elements(common_length(x.size(), y.size()), losses, [&](int64_t begin, int64_t end, LossCounts* part) {
-    loops().round(rounding, x.data() + begin, 0, {y.data() + begin}, {1, end - begin}, part);
+  parallel_elements(common_length(x.size(), y.size()), [&](int64_t begin, int64_t end) {
+    loops().round(rounding, x.data() + begin, 0, {y.data() + begin}, {1, end - begin}, losses);
   });
 }
 
@@ -61,8 +61,8 @@ void quantize_dequantize(std::span<const float> x, std::span<float> y, const Qua
   require(quantization.rounding.kind == Rounding::Kind::integer ||
               std::all_of(zero_points.begin(), zero_points.end(), [](int32_t point) { return point == 0; }),
           "a float format's zero point must be 0");
-  parallel_elements(length, losses, [&](int64_t begin, int64_t end, LossCounts* part) {
-    loops().quantize_dequantize(quantization, x.data(), y.data(), begin, end, part);
+  parallel_elements(length, [&](int64_t begin, int64_t end) {
+    loops().quantize_dequantize(quantization, x.data(), y.data(), begin, end, losses);
   });
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cstdint>
 #include <stdexcept>
 
@@ -29,41 +28,32 @@ inline int64_t row_count(int64_t length, int64_t width) {
   return length == 0 ? 0 : length / width;
 }
 
-/// Calls `body(begin, end, losses)` on ranges of rows, and adds up the losses if they are wanted.
+/// Calls `body(begin, end)` on ranges of rows.
 template <class Body>
-void parallel_rows(int64_t rows, int64_t width, LossCounts* losses, const Body& body) {
-  std::atomic<int64_t> clipped = 0, flushed = 0;
-  parallel_for(rows, std::max<int64_t>(kSpanGrain / std::max<int64_t>(width, 1), 1), [&](int64_t begin, int64_t end) {
-    if (losses == nullptr) return body(begin, end, nullptr);
-    LossCounts part;
-    body(begin, end, &part);
-    clipped += part.clipped;
-    flushed += part.flushed;
-  });
-  if (losses != nullptr) *losses += {clipped, flushed};
+void parallel_rows(int64_t rows, int64_t width, const Body& body) {
+  parallel_for(rows, std::max<int64_t>(kSpanGrain / std::max<int64_t>(width, 1), 1), body);
 }
 
 /// The same on ranges of elements, which split between cache lines.
 template <class Body>
-void parallel_elements(int64_t length, LossCounts* losses, const Body& body) {
+void parallel_elements(int64_t length, const Body& body) {
   constexpr int64_t kLine = 64;
-  parallel_rows((length + kLine - 1) / kLine, kLine, losses, [&](int64_t begin, int64_t end, LossCounts* part) {
-    body(begin * kLine, std::min(end * kLine, length), part);
-  });
+  parallel_rows((length + kLine - 1) / kLine, kLine,
+                [&](int64_t begin, int64_t end) { body(begin * kLine, std::min(end * kLine, length)); });
 }
 
 /// Calls `fill(begin, end)` to write rows of the dense matrix `y`, and rounds them while they are in the L1 cache.
 template <class Fill>
 void fill_and_round(float* y, Extent extent, const Rounding& rounding, LossCounts* losses, const Fill& fill) {
   constexpr int64_t kTile = 2048;
-  parallel_rows(extent.rows, extent.cols, losses, [&](int64_t begin, int64_t end, LossCounts* part) {
+  parallel_rows(extent.rows, extent.cols, [&](int64_t begin, int64_t end) {
     if (rounding.kind == Rounding::Kind::none) return fill(begin, end);
     const int64_t step = std::max<int64_t>(kTile / extent.cols, 1);
     for (int64_t row = begin; row < end; row += step) {
       const Extent tile{std::min(step, end - row), extent.cols};
       const Matrix values{y + row * extent.cols, extent.cols};
       fill(row, row + tile.rows);
-      round_tile(rounding, values, values, tile, part);
+      round_tile(rounding, values, values, tile, losses);
     }
   });
 }

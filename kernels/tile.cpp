@@ -1,5 +1,7 @@
 #include "kernels/tile.h"
 
+#include <utility>
+
 #include "kernels/dispatch.h"
 #include "kernels/pointwise_kernels.h"
 #include "kernels/rounding_kernels.h"
@@ -43,6 +45,25 @@ void binary_tile(BinaryOp op, ConstMatrix a, ConstMatrix b, Matrix y, Extent ext
   a = along_column(a, extent);
   b = along_column(b, extent);
   active_kernels<PointwiseKernels>().binary(op, a, b, y, join_rows(extent, y, a, b));
+}
+
+void round_binary_tile(RoundedBinary work, Matrix y, Extent extent) {
+  static constexpr float kOne = 1;
+  const bool is_scaled = work.scale.data != nullptr;
+  work.scale = is_scaled ? ConstMatrix{work.scale.data, work.scale.row_stride, 0} : ConstMatrix{&kOne, 0, 0};
+  if (work.a.col_stride == 0 && (work.op == BinaryOp::add || work.op == BinaryOp::mul)) std::swap(work.a, work.b);
+  if (is_arithmetic(work.op) && work.a.col_stride == 1 && work.rounding.kind != Rounding::Kind::none) {
+    extent = join_rows(extent, y, work.a, work.b, work.scale);
+    return active_kernels<RoundedArithmeticKernels>().round_binary(work, y, extent);
+  }
+  binary_tile(work.op, work.a, work.b, y, extent);
+  round_tile(work.rounding, y, y, extent, work.losses);
+  if (is_scaled) binary_tile(BinaryOp::mul, y, work.scale, y, extent);
+}
+
+void clamp_tile(ConstMatrix x, float low, float high, Matrix y, Extent extent) {
+  x.col_stride = 1;
+  active_kernels<PointwiseKernels>().clamp(x, low, high, y, join_rows(extent, y, x));
 }
 
 void select_tile(ConstMatrix condition, ConstMatrix a, ConstMatrix b, Matrix y, Extent extent) {

@@ -16,13 +16,13 @@ PDIFF_INLINE void multiply_tile(const Rounder& round, ConstMatrix a, const float
     rows[i] = a.at(row, 0).data;
     sums[i] = first ? Floats(0.0F) : load_first(c.at(row, 0).data, shape.cols);
   }
-  Tally ignored;
+  NoTally ignored;
   for (int64_t k = 0; k < shape.depth; ++k) {
     const Floats b = load(panel + k * kTileCols);
     PDIFF_UNROLL
     for (int i = 0; i < kTileRows; ++i) {
       const Floats sum = mul_add(Floats(rows[i][k]), b, sums[i]);
-      sums[i] = round(sum, sum, ignored);
+      sums[i] = round_vector(round, sum, sum, ignored);
     }
   }
   float results[kTileRows][kLanes];
@@ -33,7 +33,7 @@ PDIFF_INLINE void multiply_tile(const Rounder& round, ConstMatrix a, const float
 
 void multiply(const FloatFormat& format, ConstMatrix a, const float* packed, Matrix c, BlockShape shape, bool first) {
   const int64_t height = float_panel_height(shape.depth);
-  with_rounder(Rounding::to(format), [&](const auto& round) {
+  with_float_rounder(Rounding::to(format), [&](const auto& round) {
     for (int64_t row = 0; row < shape.rows; row += kTileRows) {
       for (int64_t col = 0; col < shape.cols; col += kLanes) {
         multiply_tile(round, a.at(row, 0), packed + panel_offset(col, height), c.at(row, col),

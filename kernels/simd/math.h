@@ -67,6 +67,8 @@ struct Exponential {
 
 /// Within this of zero, e^x is a normal float.
 inline constexpr float kNormalExpLimit = 87;
+/// Below this, it is zero.
+inline constexpr float kVanishingExpLimit = -104;
 
 template <Accuracy accuracy = Accuracy::fine, class Vector>
 PDIFF_INLINE Vector normal_exp(Vector x) {
@@ -79,7 +81,7 @@ PDIFF_INLINE Floats exp(Floats x) {
   if (all(magnitude(x) <= Floats(kNormalExpLimit))) [[likely]]
     return normal_exp<accuracy>(x);
   // Masked scores come here. They get their zero without an underflow, which costs some CPUs a hundred cycles.
-  const Mask vanishes = x < Floats(-104.0F);
+  const Mask vanishes = x < Floats(kVanishingExpLimit);
   const Exponential<accuracy> e(select(vanishes, Floats(0.0F), lesser_of(Floats(89.0F), x)));
   return select(vanishes, Floats(0.0F), scale_by_power(e.mantissa, e.exponent));
 }

@@ -1,40 +1,24 @@
 #include "kernels/pointwise_kernels.h"
+#include "kernels/simd/operands.h"
 #include "kernels/simd/power.h"
 
 namespace pdiff::kernels::PDIFF_ISA {
 namespace {
 
-/// An operand whose columns are adjacent.
-struct Streamed {
-  const float* row;
-  int64_t row_stride;
-
-  auto reader() const {
-    return [from = row](int64_t i, auto lanes) { return load(from + i, lanes); };
-  }
-};
-
-/// An operand with one value per row.
-struct Repeated {
-  const float* row;
-  int64_t row_stride;
-
-  auto reader() const {
-    return [value = Floats(*row)](int64_t /*i*/, auto /*lanes*/) { return value; };
-  }
-};
-
-template <class Use>
-PDIFF_INLINE void with_operand(const ConstMatrix& x, Use use) {
-  if (x.col_stride == 0) return use(Repeated{x.data, x.row_stride});
-  use(Streamed{x.data, x.row_stride});
-}
-
 template <class Function, class... Operands>
 PDIFF_KERNEL void map_rows(Matrix y, Extent extent, Function function, Operands... operands) {
+  constexpr int kAtOnce = 4;
   if (extent.cols == 0) return;
   const auto map_row = [&](auto... read) {
-    for_each_vector(extent.cols, [&](int64_t i, auto lanes) { store(y.data + i, function(read(i, lanes)...), lanes); });
+    int64_t done = 0;
+    for (; done + kAtOnce * kLanes <= extent.cols; done += kAtOnce * kLanes) {
+      Floats results[kAtOnce];
+      PDIFF_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) results[i] = function(read(done + i * kLanes, Whole{})...);
+      PDIFF_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) store(y.data + done + i * kLanes, results[i]);
+    }
+    for_each_vector(extent.cols - done, [&](int64_t i, auto lanes) { store(y.data + done + i, function(read(done + i, lanes)...), lanes); });
   };
   for (int64_t row = 0; row < extent.rows; ++row, y.data += y.row_stride) {
     map_row(operands.reader()...);
@@ -82,10 +66,10 @@ void binary_rows(BinaryOp op, const ConstMatrix& left, const ConstMatrix& right,
     with_operand(left, [&](auto a) { with_operand(right, [&](auto b) { map_rows(y, extent, function, a, b); }); });
   };
   switch (op) {
-    case BinaryOp::add: return map([](Floats a, Floats b) { return a + b; });
-    case BinaryOp::sub: return map([](Floats a, Floats b) { return a - b; });
-    case BinaryOp::mul: return map([](Floats a, Floats b) { return a * b; });
-    case BinaryOp::div: return map([](Floats a, Floats b) { return a / b; });
+    case BinaryOp::add:
+    case BinaryOp::sub:
+    case BinaryOp::mul:
+    case BinaryOp::div: return with_arithmetic(op, map);
     case BinaryOp::pow:
       return map([](Floats a, Floats b) {
         if (all(b == Floats(2.0F))) return a * a;
@@ -105,6 +89,16 @@ void select_rows(const ConstMatrix& condition, const ConstMatrix& left, const Co
   with_operand(condition, [&](auto flag) {
     with_operand(left, [&](auto a) { with_operand(right, [&](auto b) { map_rows(y, extent, choose, flag, a, b); }); });
   });
+}
+
+void clamp_rows(const ConstMatrix& input, float low, float high, Matrix y, Extent extent) {
+  // With the bound first, a NaN in `x` wins. The masks settle the sign of a zero, and pass on a NaN among the bounds.
+  const Floats lowest(low), highest(high);
+  const Floats kept = lowest | from_bits(Ints(INT32_MAX));
+  const Floats set = select(is_number(lowest) & is_number(highest), sign_bit(highest), Floats(kNan));
+  map_rows(
+      y, extent, [=](Floats x) { return lesser_of(highest, greater_of(lowest, x) & kept) | set; },
+      Streamed{input.data, input.row_stride});
 }
 
 /// For a source whose rows are adjacent.
@@ -149,7 +143,7 @@ void copy_rows(const ConstMatrix& x, Matrix y, Extent extent) {
   copy_strided(x, y, extent);
 }
 
-constexpr PointwiseKernels kPointwise{unary_rows, binary_rows, select_rows, copy_rows};
+constexpr PointwiseKernels kPointwise{unary_rows, binary_rows, select_rows, clamp_rows, copy_rows};
 
 }  // namespace
 }  // namespace pdiff::kernels::PDIFF_ISA

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/format_bits.h"
 #include "kernels/simd/loops.h"
 
-// A rounder maps `(x, source, tally)` to x rounded. Losses are judged against `source`, which is x before any scaling.
-// Each has a short path for a vector in range, and gives the same bits on either path.
+// A rounder has a `quick` path, which says where it holds, and a `careful` one with the same bits there. Losses are
+// judged against `source`, which is x before any scaling.
 namespace pdiff::kernels::PDIFF_ISA {
 
 PDIFF_INLINE Mask and_not(Mask a, Mask b) {
@@ -12,19 +14,22 @@ PDIFF_INLINE Mask and_not(Mask a, Mask b) {
       IntMask(static_cast<IntMask::register_type>(reinterpret<IntMask>(a).data & ~reinterpret<IntMask>(b).data)));
 }
 
-/// Loss counts by lane.
+/// Loss counts by lane, for `losses` if that is given.
 class Tally {
  public:
+  PDIFF_INLINE explicit Tally(LossCounts* losses) : losses_(losses) {}
+
+  PDIFF_INLINE bool is_wanted() const { return losses_ != nullptr; }
   PDIFF_INLINE void count_clipped(Mask beyond, Floats source) {
     count(clipped_, beyond & (magnitude(source) < Floats(kInfinity)));
   }
   PDIFF_INLINE void count_flushed(Floats rounded, Floats source) {
     count(flushed_, and_not(rounded == Floats(0.0F), source == Floats(0.0F)));
   }
-  PDIFF_INLINE void add_to(LossCounts* losses) const {
-    if (all((clipped_ | flushed_) == Ints(0))) return;
-    losses->clipped += total(clipped_);
-    losses->flushed += total(flushed_);
+  PDIFF_INLINE void report() const {
+    if (!is_wanted() || all((clipped_ | flushed_) == Ints(0))) return;
+    __atomic_fetch_add(&losses_->clipped, total(clipped_), __ATOMIC_RELAXED);
+    __atomic_fetch_add(&losses_->flushed, total(flushed_), __ATOMIC_RELAXED);
   }
 
  private:
@@ -45,12 +50,13 @@ class Tally {
 
   Ints clipped_ = Ints(0);
   Ints flushed_ = Ints(0);
+  LossCounts* losses_;
 };
 
 struct NoTally {
+  PDIFF_INLINE static bool is_wanted() { return false; }
   PDIFF_INLINE void count_clipped(Mask /*beyond*/, Floats /*source*/) {}
   PDIFF_INLINE void count_flushed(Floats /*rounded*/, Floats /*source*/) {}
-  PDIFF_INLINE void add_to(LossCounts* /*losses*/) const {}
 };
 
 PDIFF_INLINE Floats floats_with_bits(int32_t bits) { return from_bits(Ints(bits)); }
@@ -62,6 +68,11 @@ PDIFF_INLINE Floats overflow_value(const Rounding& rounding) {
   return Floats(specials == Specials::ieee ? kInfinity : kNan);
 }
 
+struct QuickRounding {
+  Floats value;
+  Mask holds;
+};
+
 /// For formats with float32's exponents, such as bf16.
 class MantissaRounder {
  public:
@@ -71,13 +82,16 @@ class MantissaRounder {
         overflow_(overflow_value(rounding)),
         dropped_(dropped_bits(rounding.format)) {}
 
-  PDIFF_INLINE Floats operator()(Floats x, Floats source, auto& tally) const {
+  static constexpr bool kQuickFlushes = false;
+
+  PDIFF_INLINE QuickRounding quick(Floats x) const {
     // Veltkamp's splitting rounds to even. It gives NaN for a huge x and may keep too many bits of a subnormal one.
     const Floats spread = x * splitter_;
     const Floats split = spread - (spread - x);
-    if (all((split & kept_) == split)) [[likely]]
-      return split;
+    return {split, (split & kept_) == split};
+  }
 
+  PDIFF_INLINE Floats careful(Floats x, Floats source, auto& tally) const {
     const Ints size = bits_of(magnitude(x));
     const Floats rounded = from_bits(size + Ints((1 << (dropped_ - 1)) - 1) + ((size >> dropped_) & Ints(1))) & kept_;
     const Floats result = select(is_number(x), rounded, Floats(kNan));
@@ -106,15 +120,18 @@ class NarrowRounder {
         min_normal_(floats_with_bits(min_normal_bits(rounding.format))),
         shift_(dropped_bits(rounding.format) << kFloatMantissaBits) {}
 
-  PDIFF_INLINE Floats operator()(Floats x, Floats source, auto& tally) const {
-    const Floats size = magnitude(x);
-    if (all(size <= max_)) [[likely]]
-      return with_sign(round_size(size), x, source, tally);
+  static constexpr bool kQuickFlushes = true;
 
-    const Floats rounded = round_size(lesser_of(size, max_ + max_));
+  PDIFF_INLINE QuickRounding quick(Floats x) const {
+    return {with_sign(round_size(magnitude(x)), x), magnitude(x) <= max_};
+  }
+
+  PDIFF_INLINE Floats careful(Floats x, Floats source, auto& tally) const {
+    const Floats rounded = round_size(lesser_of(magnitude(x), max_ + max_));
     const Mask beyond = (rounded > max_) & is_number(x);
     tally.count_clipped(beyond, source);
-    const Floats number = with_sign(select(beyond, overflow_, rounded), x, source, tally);
+    tally.count_flushed(rounded, source);
+    const Floats number = with_sign(select(beyond, overflow_, rounded), x);
     return select(is_number(x), number, nan_ | (x & nan_sign_));
   }
 
@@ -124,10 +141,7 @@ class NarrowRounder {
     const Floats carrier = from_bits(bits_of(greater_of(size & Floats(kInfinity), min_normal_)) + shift_);
     return (size + carrier) - carrier;
   }
-  PDIFF_INLINE Floats with_sign(Floats rounded, Floats x, Floats source, auto& tally) const {
-    tally.count_flushed(rounded, source);
-    return (rounded | sign_bit(x)) + zero_;
-  }
+  PDIFF_INLINE Floats with_sign(Floats rounded, Floats x) const { return (rounded | sign_bit(x)) + zero_; }
 
   Floats max_;
   Floats overflow_;
@@ -148,7 +162,9 @@ class HalfRounder {
  public:
   PDIFF_INLINE explicit HalfRounder(const Rounding& rounding) : overflow_(overflow_value(rounding)) {}
 
-  PDIFF_INLINE Floats operator()(Floats x, Floats source, auto& tally) const {
+  static constexpr bool kQuickFlushes = true;
+
+  PDIFF_INLINE QuickRounding quick(Floats x) const {
 #if defined(PDIFF_ISA_AVX512)
     const Floats rounded = _mm512_cvtph_ps(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 #elif defined(PDIFF_ISA_AVX2)
@@ -157,12 +173,15 @@ class HalfRounder {
     const Floats rounded = vcvt_f32_f16(vcvt_f16_f32(x));
 #else
     NoTally uncounted;
-    const Floats rounded = NarrowRounder(Rounding::to(kFp16))(x, x, uncounted);
+    const Floats rounded = NarrowRounder(Rounding::to(kFp16)).careful(x, x, uncounted);
 #endif
-    tally.count_flushed(rounded, source);
+    return {rounded, magnitude(rounded) < Floats(kInfinity)};
+  }
+
+  PDIFF_INLINE Floats careful(Floats x, Floats source, auto& tally) const {
+    const Floats rounded = quick(x).value;
     const Mask beyond = magnitude(rounded) == Floats(kInfinity);
-    if (!any(beyond)) [[likely]]
-      return rounded;
+    tally.count_flushed(rounded, source);
     tally.count_clipped(beyond, source);
     return select(beyond, overflow_ | sign_bit(x), rounded);
   }
@@ -183,14 +202,19 @@ class IntegerRounder {
     return shifted;
   }
 
-  PDIFF_INLINE Floats operator()(Floats x, Floats source, auto& tally) const {
+  static constexpr bool kQuickFlushes = true;
+
+  PDIFF_INLINE QuickRounding quick(Floats x) const {
+    const Floats rounded = round_even(x);
+    return {rounded + Floats(0.0F), (rounded >= min_) & (rounded <= max_)};
+  }
+
+  PDIFF_INLINE Floats careful(Floats x, Floats source, auto& tally) const {
     const Floats rounded = round_even(x);
     const Floats clamped = lesser_of(greater_of(rounded, min_), max_);
     tally.count_flushed(rounded, source);
-    if (!all(rounded == clamped)) [[unlikely]] {
-      // Zeros pad the end of a row, so they never count, even where the range lacks zero.
-      tally.count_clipped(and_not(~(source == Floats(0.0F)), rounded == clamped), source);
-    }
+    // Zeros pad the end of a row, so they never count, even where the range lacks zero.
+    tally.count_clipped(and_not(~(source == Floats(0.0F)), rounded == clamped), source);
     return clamped + Floats(0.0F);
   }
 
@@ -200,27 +224,91 @@ class IntegerRounder {
 };
 
 struct NoRounder {
-  PDIFF_INLINE Floats operator()(Floats x, Floats /*source*/, auto& /*tally*/) const { return x; }
+  static constexpr bool kQuickFlushes = false;
+
+  PDIFF_INLINE static QuickRounding quick(Floats x) { return {x, Mask(true)}; }
+  PDIFF_INLINE static Floats careful(Floats x, Floats /*source*/, auto& /*tally*/) { return x; }
 };
 
-/// Calls `use` with the rounder that does `rounding`.
+template <class Rounder>
+PDIFF_INLINE Floats round_vector(const Rounder& rounder, Floats x, Floats source, auto& tally) {
+  const QuickRounding rounded = rounder.quick(x);
+  if (!all(rounded.holds)) [[unlikely]]
+    return rounder.careful(x, source, tally);
+  if (Rounder::kQuickFlushes && tally.is_wanted()) tally.count_flushed(rounded.value, source);
+  return rounded.value;
+}
+
+/// Rounds vectors in place, with one test for all of them.
+template <int count, class Rounder>
+PDIFF_INLINE void round_vectors(const Rounder& rounder, Floats (&x)[count], auto& tally) {
+  if constexpr (std::is_same_v<Rounder, NoRounder>) return;
+  Floats rounded[count];
+  Mask holds(true);
+  PDIFF_UNROLL
+  for (int i = 0; i < count; ++i) {
+    const QuickRounding quick = rounder.quick(x[i]);
+    rounded[i] = quick.value;
+    holds = i == 0 ? quick.holds : holds & quick.holds;
+  }
+  if (all(holds)) [[likely]] {
+    if (Rounder::kQuickFlushes && tally.is_wanted()) {
+      PDIFF_UNROLL
+      for (int i = 0; i < count; ++i) tally.count_flushed(rounded[i], x[i]);
+    }
+    PDIFF_UNROLL
+    for (int i = 0; i < count; ++i) x[i] = rounded[i];
+  } else {
+    PDIFF_UNROLL
+    for (int i = 0; i < count; ++i) x[i] = rounder.careful(x[i], x[i], tally);
+  }
+}
+
+/// Calls `put(index, rounded, lanes)` with each `value(index, lanes)` along a row.
+template <class Rounder, class Value, class Put>
+inline void round_row(int64_t count, const Rounder& rounder, auto& tally, Value value, Put put) {
+  constexpr int kVectors = 4;
+  int64_t done = 0;
+  for (; done + kVectors * kLanes <= count; done += kVectors * kLanes) {
+    Floats x[kVectors];
+    PDIFF_UNROLL
+    for (int i = 0; i < kVectors; ++i) x[i] = value(done + i * kLanes, Whole{});
+    round_vectors(rounder, x, tally);
+    PDIFF_UNROLL
+    for (int i = 0; i < kVectors; ++i) put(done + i * kLanes, x[i], Whole{});
+  }
+  for_each_vector(count - done, [&](int64_t i, auto lanes) {
+    const Floats x = value(done + i, lanes);
+    put(done + i, round_vector(rounder, x, x, tally), lanes);
+  });
+}
+
+/// Calls `use` with the rounder of a float format.
 template <class Use>
-inline void with_rounder(const Rounding& rounding, Use use) {
-  if (rounding.kind == Rounding::Kind::none) return use(NoRounder{});
-  if (rounding.kind == Rounding::Kind::integer) return use(IntegerRounder(rounding.range));
+inline void with_float_rounder(const Rounding& rounding, Use use) {
   if (is_truncated_float(rounding.format)) return use(MantissaRounder(rounding));
   if (is_half(rounding.format)) return use(HalfRounder(rounding));
   use(NarrowRounder(rounding));
 }
 
+/// The same for a float format or an integer range.
+template <class Use>
+inline void with_lossy_rounder(const Rounding& rounding, Use use) {
+  rounding.kind == Rounding::Kind::integer ? use(IntegerRounder(rounding.range)) : with_float_rounder(rounding, use);
+}
+
+/// The same for any rounding.
+template <class Use>
+inline void with_rounder(const Rounding& rounding, Use use) {
+  rounding.kind == Rounding::Kind::none ? use(NoRounder{}) : with_lossy_rounder(rounding, use);
+}
+
 /// Calls `use(rounder, tally)`, and counts only if `losses` is given.
 template <class Use>
 inline void with_rounder(const Rounding& rounding, LossCounts* losses, Use use) {
-  const auto run = [&](auto tally) {
-    with_rounder(rounding, [&](const auto rounder) { use(rounder, tally); });
-    tally.add_to(losses);
-  };
-  losses == nullptr ? run(NoTally{}) : run(Tally{});
+  Tally tally(losses);
+  with_rounder(rounding, [&](const auto rounder) { use(rounder, tally); });
+  tally.report();
 }
 
 }  // namespace pdiff::kernels::PDIFF_ISA

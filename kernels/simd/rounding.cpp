@@ -16,11 +16,12 @@ PDIFF_KERNEL void round_rows(const Rounding& rounding, const float* x, int64_t x
       extent.rows == 1 || extent.cols == 0 ? kAhead : (kAhead + extent.cols - 1) / extent.cols * x_stride;
   with_rounder(rounding, losses, [&](const auto rounder, auto& tally) {
     for (int64_t row = 0; row < extent.rows; ++row, x += x_stride, y.data += y.row_stride) {
-      for_each_vector(extent.cols, [&](int64_t i, auto lanes) {
+      const auto value = [&](int64_t i, auto lanes) {
         prefetch(x, ahead + i);
-        const Floats value = load(x + i, lanes);
-        store(y.data + i, rounder(value, value, tally), lanes);
-      });
+        return load(x + i, lanes);
+      };
+      round_row(extent.cols, rounder, tally, value,
+                [&](int64_t i, Floats rounded, auto lanes) { store(y.data + i, rounded, lanes); });
     }
   });
 }
@@ -55,9 +56,9 @@ PDIFF_KERNEL void quantize_range(const Quantization& quantization, const float* 
     const auto round_trip = [&](int64_t i, auto lanes, Floats scale, Ints zero_point) {
       const Floats value = load(x + i, lanes);
       if constexpr (std::is_same_v<decltype(rounder), const IntegerRounder>) {
-        store(y + i, rounder.less(to_float(zero_point))(value / scale, value, tally) * scale, lanes);
+        store(y + i, round_vector(rounder.less(to_float(zero_point)), value / scale, value, tally) * scale, lanes);
       } else {
-        store(y + i, rounder(value / scale, value, tally) * scale, lanes);
+        store(y + i, round_vector(rounder, value / scale, value, tally) * scale, lanes);
       }
     };
     // A run is one channel, or where every element is in the next channel, one round of them.
@@ -100,7 +101,7 @@ PDIFF_KERNEL void encode_run(const Rounding& rounding, const float* x, Code* cod
     for_each_vector(count, [&](int64_t i, auto lanes) {
       const Floats value = load(x + i, lanes);
       int32_t wide[kLanes];
-      code_of(rounder(value, value, unused), format).store_unaligned(wide);
+      code_of(round_vector(rounder, value, value, unused), format).store_unaligned(wide);
       for (int64_t lane = 0; lane < lanes.count; ++lane) codes[i + lane] = static_cast<Code>(wide[lane]);
     });
   });

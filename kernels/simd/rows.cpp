@@ -20,25 +20,32 @@ PDIFF_KERNEL void reduce_rows(ReduceOp op, const ConstMatrix& x, float* y, Exten
   }
 }
 
+PDIFF_INLINE Bundle softmax_exp(const Bundle& x) {
+  const auto& v = x.vectors;
+  if (all(lesser_of(lesser_of(v[0], v[1]), lesser_of(v[2], v[3])) >= Floats(-math::kNormalExpLimit))) [[likely]]
+    return math::normal_exp<math::Accuracy::coarse>(x);
+  const Floats masked(math::kVanishingExpLimit);
+  if (all((v[0] < masked) & (v[1] < masked) & (v[2] < masked) & (v[3] < masked))) return Bundle(0.0F);
+  return each([](Floats lanes) { return math::exp<math::Accuracy::coarse>(lanes); }, x);
+}
+
 /// A NaN is lost to the extremes but reaches the sum, and through it the whole row.
 void softmax_row(const float* x, float* y, int64_t count) {
-  Stripes highs(-kInfinity), lows(kInfinity);
-  for_each_stripe(count, [&](int stripe, int64_t i, auto lanes) {
-    const Floats value = load(x + i, lanes);
-    highs.vectors[stripe] = greater_of(highs.vectors[stripe], pad(value, -kInfinity, lanes));
-    lows.vectors[stripe] = lesser_of(lows.vectors[stripe], pad(value, kInfinity, lanes));
+  Bundle highs(-kInfinity);
+  const int64_t done = count & -Bundle::kWidth;
+  for (int64_t i = 0; i < done; i += Bundle::kWidth) highs = each(kGreater, highs, Bundle::load(x + i));
+  auto& most = highs.vectors;
+  for_each_vector(count - done, [&](int64_t i, auto lanes) {
+    most[0] = greater_of(most[0], pad(load(x + done + i, lanes), -kInfinity, lanes));
   });
-  const float high = highs.fold(kGreater);
+  const float high = fold_lanes(greater_of(greater_of(most[0], most[1]), greater_of(most[2], most[3])), kGreater);
   Stripes sums;
-  int64_t done = 0;
-  if (high - lows.fold(kLesser) <= math::kNormalExpLimit) {
-    for (; done + Bundle::kWidth <= count; done += Bundle::kWidth) {
-      const Bundle e = math::normal_exp<math::Accuracy::coarse>(Bundle::load(x + done) - Bundle(high));
-      PDIFF_UNROLL
-      for (int i = 0; i < Bundle::kVectors; ++i) {
-        store(y + done + i * kLanes, e.vectors[i]);
-        sums.vectors[i % Stripes::kVectors] += e.vectors[i];
-      }
+  for (int64_t at = 0; at < done; at += Bundle::kWidth) {
+    const Bundle e = softmax_exp(Bundle::load(x + at) - Bundle(high));
+    PDIFF_UNROLL
+    for (int i = 0; i < Bundle::kVectors; ++i) {
+      store(y + at + i * kLanes, e.vectors[i]);
+      sums.vectors[i % Stripes::kVectors] += e.vectors[i];
     }
   }
   for_each_stripe(count - done, [&](int stripe, int64_t i, auto lanes) {

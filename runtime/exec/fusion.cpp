@@ -103,7 +103,7 @@ class Planner {
       }
       placed_[index] = steps_.size() + 1;
       step.position = std::max(step.position, index);
-      if (step.node == nullptr || included.kind == Kind::matmul) step.node = included.node;
+      if (step.node == nullptr || included.takes_epilogue()) step.node = included.node;
     }
     step.label = step.second_matmul != nullptr ? "Attention"
                  : step.instruction != nullptr ? op_of(*step.instruction)
@@ -151,6 +151,7 @@ class Planner {
 
   bool is_plain_matmul(const Instruction& candidate) const {
     return candidate.kind == Kind::matmul && !candidate.patches &&
+           candidate.rounded_operands == std::array{kNoValue, kNoValue} &&
            program_.values[candidate.outputs[0]].dtype == DType::f32;
   }
 
@@ -231,13 +232,14 @@ class Planner {
 
   void try_matmul(int32_t index) {
     const Instruction& matmul = instruction(index);
-    if (placed_[index] || matmul.kind != Kind::matmul) return;
+    if (placed_[index] || !matmul.takes_epilogue()) return;
     Step step{.instruction = &matmul, .result = matmul.outputs[0]};
-    try_weight_chain(step);
+    if (matmul.kind == Kind::matmul) try_weight_chain(step);
     include(step, {index});
     const TileGroup* group = group_after(matmul);
     if (group != nullptr && group->row_length == 0 && demands_[step.result] == Demand::none) {
-      if (TileChain chain = chain_of(*group, product_of(program_, matmul).n); chain.stored_in_part.empty()) {
+      TileChain chain = chain_of(*group, program_.values[step.result].layout.shape.back());
+      if (chain.stored_in_part.empty()) {
         chain.resident_input = step.result;
         step.result = chain.resident_output = chain.stored.back();
         chain.stored.pop_back();

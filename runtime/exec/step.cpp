@@ -34,12 +34,12 @@ void run_matmul(const Program& program, const Step& step, Frame& frame) {
     const ConstMatrix made{scratch, block.cols, 1};
     return transposed ? made.transposed() : made;
   };
-  const int64_t m = product_of(program, matmul).m;
+  const int64_t m = program.values[matmul.outputs[0]].layout.shape.end()[-2];
   const auto finish = [&](int64_t batch, Block block, Matrix values) {
     block.row += batch * m;
     step.chain->run_block(frame, block, values);
   };
-  evaluate_matmul(program, matmul, frame, frame.tensors[step.result],
+  evaluate_blocks(program, matmul, frame, frame.tensors[step.result],
                   step.weight_chain ? kernels::BlockSource(make_weights) : kernels::BlockSource(),
                   step.chain ? kernels::BlockSink(finish) : kernels::BlockSink());
 }

@@ -9,6 +9,7 @@
 #include <new>
 #include <utility>
 
+#include "kernels/counts.h"
 #include "runtime/graph/error.h"
 
 namespace pdiff {
@@ -22,8 +23,6 @@ constexpr int64_t kPooledFrom = INT64_MAX;  // the sanitizer guards only what it
 constexpr int64_t kPooledFrom = kUnit;  // below this, the C library's allocator already reuses memory
 #endif
 constexpr std::align_val_t kCacheLine{64};
-
-int64_t round_up(int64_t bytes, int64_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 /// Cuts large buffers from mapped regions and joins them again when they are freed, so that pages which one size of
 /// tensor has touched serve every other.

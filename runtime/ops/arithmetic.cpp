@@ -76,12 +76,15 @@ void modulo(Op& op) {
 
 void clip(Op& op) {
   Value x = op.input(0);
-  const auto bound = [&](BinaryOp kind, size_t index, std::string_view attribute) {
-    if (op.optional_input(index)) x = binary(kind, x, args::scalar_input(op, index));
-    if (op.node().has(attribute)) x = binary(kind, x, prim::scalar(x, op.node().get<float>(attribute)));
+  const auto bound = [&](size_t index, std::string_view attribute) {
+    if (op.optional_input(index)) return args::scalar_input(op, index);
+    return op.node().has(attribute) ? prim::scalar(x, op.node().get<float>(attribute)) : Value{};
   };
-  bound(BinaryOp::max, 1, "min");
-  bound(BinaryOp::min, 2, "max");
+  const Value low = bound(1, "min");
+  const Value high = bound(2, "max");
+  if (low && high && x.dtype() == DType::f32) return op.set_output(prim::clamp(x, low, high));
+  if (low) x = binary(BinaryOp::max, x, low);
+  if (high) x = binary(BinaryOp::min, x, high);
   op.set_output(x);
 }
 

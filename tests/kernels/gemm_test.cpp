@@ -50,7 +50,8 @@ constexpr float kUnwritten = 12345.678F;
 /// A batch of matrices in a random layout, served in place or through the scratch.
 class Operand {
  public:
-  Operand(Dice& dice, int64_t batches, Extent extent, const IntegerRange* range) : copied_(dice.between(0, 3) == 0) {
+  Operand(Dice& dice, int64_t batches, Extent extent, const IntegerRange* range, float scale = 1)
+      : copied_(dice.between(0, 3) == 0) {
     const int64_t gap = dice.one_of({0, 0, 3});
     switch (dice.between(0, 7)) {
       case 0: layout_ = {nullptr, 2 * extent.cols + gap, 2}; break;
@@ -62,6 +63,7 @@ class Operand {
     }
     size_ = std::max<int64_t>((extent.rows - 1) * layout_.row_stride + (extent.cols - 1) * layout_.col_stride + 1, 0);
     values_ = range != nullptr ? dice.integers(batches * size_, *range) : dice.noise(batches * size_);
+    for (float& value : values_) value *= scale;
   }
 
   ConstMatrix matrix(int64_t batch) const {
@@ -146,9 +148,9 @@ Shape small_shape(Dice& dice) {
 
 /// Each crosses the edges of some kind of block.
 constexpr Shape kEdgeShapes[] = {
-    {1, 133, 17, 515}, {1, 130, 275, 9}, {1, 7, 270, 131}, {1, 50, 70, 530},  {1, 1, 2100, 37},
-    {1, 2, 37, 2100},  {2, 2100, 1, 19}, {1, 33, 1, 2100}, {1, 1030, 2, 520}, {300, 2, 3, 4},
-    {40, 9, 9, 9},     {2, 50, 5, 0},    {1, 0, 5, 5},     {1, 5, 0, 5},      {0, 5, 5, 5},
+    {1, 133, 17, 515}, {1, 130, 275, 9}, {1, 7, 270, 131},  {1, 50, 70, 530}, {1, 1, 2100, 37}, {1, 2, 37, 2100},
+    {2, 2100, 1, 19},  {1, 33, 1, 2100}, {1, 1030, 2, 520}, {300, 2, 3, 4},   {1, 11, 9, 9000}, {40, 9, 9, 9},
+    {2, 50, 5, 0},     {1, 0, 5, 5},     {1, 5, 0, 5},      {0, 5, 5, 5},
 };
 
 TEST(Multiply, FloatSumsAreOneChainInOrder) {
@@ -202,6 +204,27 @@ TEST(Multiply, ExactSumsOfExtremesNeverOverflow) {
             static_cast<float>(kBeyondDoubles * 65535 * 65535));
 }
 
+TEST(Multiply, ExactSumsHoldOnEitherSideOf32Bits) {
+  const IntegerRange shifted{-30000, 35535};
+  Dice dice(12);
+  for (int trial = 0; trial < 60; ++trial) {
+    const int64_t m = dice.near({6, 13}), n = dice.near({8, 33}), k = dice.near({16, 300});
+    // Few large factors, as after a softmax, whose products with 35000 come near 2^31.
+    Values a(m * k), b = dice.integers(k * n, trial % 2 == 0 ? shifted : IntegerRange{35000, 35535});
+    for (int64_t i = 0; i < 2 * m; ++i) a[i / 2 * k + dice.between(0, k - 1)] = static_cast<float>(dice.between(0, 10 * trial) + 29900);
+    std::vector<int64_t> expected(m * n), sums(m * n);
+    for (int64_t i = 0; i < m * n * k; ++i) {
+      expected[i / k] += static_cast<int64_t>(a[i / (n * k) * k + i % k]) * static_cast<int64_t>(b[i % k * n + i / k % n]);
+    }
+    const auto left = [&](int64_t, Block block, float*) { return ConstMatrix{a.data(), k}.at(block.row, block.col); };
+    const auto right = [&](int64_t, Block block, float*) { return ConstMatrix{b.data(), n}.at(block.row, block.col); };
+    on_every_isa([&] {
+      multiply({1, m, n, k, left, right, Summation::exact(kU16, shifted)}, sums.data());
+      EXPECT_TRUE(sums == expected) << "trial " << trial;
+    });
+  }
+}
+
 TEST(Multiply, CallbacksMayMultiplyToo) {
   constexpr int64_t kSize = 150;
   Dice dice(9);
@@ -239,6 +262,53 @@ TEST(Multiply, NarrowSumsStallAndOverflow) {
     EXPECT_EQ(repeated_sum<float>(1, 1, 4096, Summation::narrow(kBf16)), 256);
     EXPECT_EQ(repeated_sum<float>(300, 300, 1, Summation::narrow(kFp16)), kInf);
   });
+}
+
+/// Rounds as `round_to` does, at a scale where fp16 flushes many of the values.
+struct RoundedOperand {
+  RoundedOperand(Dice& dice, int64_t batches, Extent extent) : operand(dice, batches, extent, nullptr, 0x1p-22F) {
+    const int64_t choice = dice.between(0, 2);
+    if (choice > 0) rounding = Rounding::to(choice == 1 ? kBf16 : kFp16);
+    for (int64_t i = 0; i < batches * extent.rows * extent.cols; ++i) {
+      const float x = operand.at(i / (extent.rows * extent.cols), i / extent.cols % extent.rows, i % extent.cols);
+      values.push_back(choice > 0 ? round_to(rounding.format, x) : x);
+      flushed += x != 0 && values.back() == 0;
+    }
+  }
+
+  Operand operand;
+  Rounding rounding;
+  Values values;
+  int64_t flushed = 0;
+};
+
+void check_rounded_operands(Dice& dice, Shape shape) {
+  const int64_t m = shape.m, n = shape.n, k = shape.k;
+  SCOPED_TRACE(testing::Message() << shape.batches << " of " << m << " x " << n << " x " << k);
+  const RoundedOperand a(dice, shape.batches, {m, k}), b(dice, shape.batches, {k, n});
+  Values expected(shape.batches * m * n);
+  for (int64_t i = 0; i < std::ssize(expected); ++i) {
+    for (int64_t step = 0; step < k; ++step) {
+      expected[i] = std::fma(a.values[i / n * k + step], b.values[(i / (m * n) * k + step) * n + i % n], expected[i]);
+    }
+  }
+  on_every_backend([&] {
+    Values c(expected.size(), kUnwritten);
+    LossCounts a_losses, b_losses;
+    multiply({shape.batches, m, n, k, a.operand, b.operand, {}, {a.rounding, &a_losses}, {b.rounding, &b_losses}},
+             c.data());
+    EXPECT_TRUE(same_bits(c, expected));
+    EXPECT_EQ(a_losses.flushed, a.flushed);
+    EXPECT_EQ(b_losses.flushed, b.flushed);
+  });
+}
+
+TEST(Multiply, RoundsOperandsAsItReadsThemAndCountsEachLossOnce) {
+  Dice dice(11);
+  for (int trial = 0; trial < 150; ++trial) check_rounded_operands(dice, small_shape(dice));
+  for (const Shape& shape : kEdgeShapes) {
+    for (int trial = 0; trial < 3 && shape.m * shape.n > 0; ++trial) check_rounded_operands(dice, shape);
+  }
 }
 
 TEST(Gemm, RoundsTheWeightsAndThenTheBiasedSums) {

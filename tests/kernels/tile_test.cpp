@@ -33,6 +33,7 @@ class Fenced {
   ~Fenced() { munmap(pages_, 2 * kSize); }
 
   float at(int64_t row, int64_t col) const { return *matrix.at(row, col).data; }
+  void fill(Random& random) const { std::ranges::copy(normal_values(random, std::ssize(values_)), values_.begin()); }
   Matrix output() const { return {values_.data(), matrix.row_stride}; }
   Values values() const { return {values_.begin(), values_.end()}; }
 
@@ -114,6 +115,51 @@ TEST(Tile, BroadcastsBinaryOperands) {
     expect_tile(
         y, extent, [&](Matrix out) { binary_tile(op, left.matrix, b.matrix, out, extent); },
         [&](int64_t row, int64_t col) { return kDefinitions.at(op)(left.at(row, col), b.at(row, col)); });
+  });
+}
+
+TEST(Tile, RoundsABinaryResultAsTheSeparateKernelsDo) {
+  static constexpr Rounding kRoundings[] = {Rounding::to(kBf16), Rounding::to(kFp16), Rounding::to(kFp8E4M3, true),
+                                            Rounding::to(kS8), Rounding::to(IntegerRange{1, 4})};
+  for_random_tiles([](Random& random, Extent extent, const Fenced& y) {
+    const Fenced a = any_operand(random, extent), b = any_operand(random, extent);
+    const Fenced scales(random, extent, random.below(2), 0);
+    // Special values alone would never take the quick path.
+    if (random.below(2) == 0) {
+      a.fill(random);
+      b.fill(random);
+    }
+    const auto op = static_cast<BinaryOp>(random.below(static_cast<int>(BinaryOp::min) + 1));
+    const Rounding& rounding = kRoundings[random.below(std::ssize(kRoundings))];
+    const ConstMatrix scale = random.below(2) == 0 ? scales.matrix : ConstMatrix{};
+    Values separate(extent.rows * extent.cols);
+    const Matrix steps{separate.data(), extent.cols};
+    LossCounts expected, losses;
+    binary_tile(op, a.matrix, b.matrix, steps, extent);
+    round_tile(rounding, steps, steps, extent, &expected);
+    if (scale.data != nullptr) binary_tile(BinaryOp::mul, steps, scale, steps, extent);
+    expect_tile(
+        y, extent,
+        [&](Matrix out) {
+          round_binary_tile({op, a.matrix, b.matrix, rounding, scale, &losses}, out, extent);
+        },
+        [&](int64_t row, int64_t col) { return *steps.at(row, col).data; });
+    EXPECT_EQ(losses.clipped, expected.clipped);
+    EXPECT_EQ(losses.flushed, expected.flushed);
+  });
+}
+
+TEST(Tile, Clamps) {
+  on_every_isa([] {
+    const Values x = special_values();
+    for (const float low : x) {
+      for (const float high : x) {
+        Values expected, y(x.size());
+        for (const float value : x) expected.push_back(least(greatest(value, low), high));
+        clamp_tile({x.data()}, low, high, {y.data()}, {1, std::ssize(x)});
+        ASSERT_TRUE(same_bits(y, expected)) << low << " to " << high;
+      }
+    }
   });
 }
 

@@ -25,6 +25,7 @@ void append_bits(const Tensor& tensor, Bits& bits) {
 struct Observed {
   std::vector<Bits> outputs;
   std::map<std::string, Bits> watched;
+  std::map<std::string, kernels::LossCounts, std::less<>> losses;
   int64_t kernels = 0;
 };
 
@@ -40,6 +41,7 @@ Observed observe(const Model& model, const std::vector<Tensor>& inputs, Executor
   }
   for (const Tensor& output : executor.take_outputs()) append_bits(output, observed.outputs.emplace_back());
   for (const auto& entry : executor.profile()) observed.kernels += entry.second.kernels;
+  observed.losses = executor.losses();
   return observed;
 }
 
@@ -67,6 +69,21 @@ TEST(SameBits, FusedAndUnfused) {
     plain_kernels += plain.kernels;
   });
   EXPECT_LT(fused_kernels * 3, plain_kernels);
+}
+
+TEST(Losses, AreThoseOfThePlainRun) {
+  int64_t compared = 0;
+  for_random_graphs(4'000'000, [&](const Model& model, const std::vector<Tensor>& inputs) {
+    const Observed plain = observe(model, inputs, {.fuse = false, .count_losses = true});
+    for (const auto& [name, lost] : observe(model, inputs, {.count_losses = true}).losses) {
+      // Of a table, only the rows that are gathered get rounded.
+      if (!plain.losses.contains(name)) continue;
+      EXPECT_EQ(lost.clipped, plain.losses.at(name).clipped) << name;
+      EXPECT_EQ(lost.flushed, plain.losses.at(name).flushed) << name;
+      ++compared;
+    }
+  });
+  EXPECT_GT(compared, 0);
 }
 
 TEST(SameBits, WatchedAndUnwatched) {

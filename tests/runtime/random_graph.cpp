@@ -103,11 +103,33 @@ class Generator {
     return transposed ? node("Transpose", {name}) : name;
   }
 
+  /// Mostly with the parameters of the pair before, as quantizers write them around an operator that only moves values.
   std::string quantized(const std::string& x) {
-    const std::string scale = scalar(0.03F);
-    const std::string zero =
-        stored(convert(Tensor::of_ints({}, {below(100)}), pick({DType::u8, DType::i8, DType::u16})));
-    return node("DequantizeLinear", {node("QuantizeLinear", {x, scale, zero}), scale, zero});
+    if (scale_.empty() || chance(3)) scale_ = scalar(pick({0.03F, 0.03F, 0.0071F}));
+    if (zero_.empty() || chance(3)) {
+      zero_ = stored(convert(Tensor::of_ints({}, {below(100)}), pick({DType::u8, DType::i8, DType::u16})));
+    }
+    return node("DequantizeLinear", {node("QuantizeLinear", {x, scale_, zero_}), scale_, zero_});
+  }
+
+  Named requantize(Named x) {
+    x.name = quantized(x.name);
+    for (int64_t moves = 1 + below(2); moves > 0; --moves) {
+      x = move_elements(x);
+      x.name = quantized(x.name);
+    }
+    return x;
+  }
+
+  Named convolve(Named x) {
+    const int64_t channels = x.shape[1];
+    const bool depthwise = chance(2);
+    const int64_t filters = depthwise ? channels : element_count(x.shape) > 2000 ? 7 : 1000;
+    const Tensor weights = noise({filters, depthwise ? 1 : channels, 3, 3}, pick({0.2, 1e-7}));
+    const std::string y = node("Conv", {x.name, stored(weights), stored(noise({filters}))},
+                               {{"group", depthwise ? channels : 1}, {"pads", Ints{1, 1, 1, 1}}});
+    x.shape[1] = filters;
+    return {chance(2) ? node("Clip", {y, scalar(0), scalar(0.7F)}) : y, x.shape};
   }
 
   Named linear(Named x) {
@@ -184,7 +206,7 @@ class Generator {
   }
 
   Named step(const Named x) {  // NOLINT(performance-unnecessary-value-param): the pool may grow
-    switch (below(14)) {
+    switch (below(17)) {
       case 0:
       case 1: return {node(pick({"Neg", "Abs", "Sigmoid", "Tanh", "Relu", "Erf", "Sin", "Cos"}), {x.name}), x.shape};
       case 2:
@@ -200,6 +222,8 @@ class Generator {
                 x.shape};
       case 10:
         return chance(3) ? computed_reshape(x) : Named{node("Mul", {x.name, node("Sigmoid", {x.name})}), x.shape};
+      case 11: return requantize(x);
+      case 12: return x.shape[1] <= 20 ? convolve(x) : linear(x);
       default: return move_elements(x);
     }
   }
@@ -207,6 +231,8 @@ class Generator {
   kernels::Random random_;
   RandomCase result_;
   std::vector<Named> pool_;
+  std::string scale_;
+  std::string zero_;
   int names_ = 0;
 };
 

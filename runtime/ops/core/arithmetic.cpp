@@ -4,7 +4,6 @@
 #include <limits>
 #include <utility>
 
-#include "runtime/graph/convert.h"
 #include "runtime/graph/error.h"
 #include "runtime/ops/core/program.h"
 
@@ -13,9 +12,6 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-ValueRecord& record_of(Value x) { return x.program().values[x.id()]; }
-const ValueRecord& buffer_of(Value x) { return x.program().buffer_of(x.id()); }
-
 void require_float32(Value x) {
   require(x.dtype() == DType::f32, "expected a float tensor, not {}", name_of(x.dtype()));
 }
@@ -23,18 +19,11 @@ void require_float32(Value x) {
 Value pointwise(Instruction instruction, std::initializer_list<Value> operands) {
   Shape shape;
   for (const Value operand : operands) {
-    if (instruction.kind != Kind::load) require_float32(operand);
+    require_float32(operand);
     shape = broadcast_shapes(shape, operand.shape());
   }
   for (const Value operand : operands) instruction.inputs.push_back(broadcast(operand, shape).id());
   return operands.begin()->program().emit(std::move(instruction), {{DType::f32, std::move(shape)}})[0];
-}
-
-/// The view that `x` takes of its buffer, taken of a dense value of that buffer's size.
-Value same_view(Value x, Value of) {
-  Layout layout = record_of(x).layout;
-  layout.offset += record_of(of).layout.offset;
-  return x.program().add_view(record_of(of).buffer, std::move(layout));
 }
 
 Shape with_matrix(Shape batch, int64_t rows, int64_t cols) {
@@ -46,6 +35,40 @@ Shape batch_of(Value x) {
   require_float32(x);
   require(x.rank() >= 2, "shape {} is not a matrix", Listed{x.shape()});
   return {x.shape().begin(), x.shape().end() - 2};
+}
+
+/// For a result that is always one of its operands' values.
+Value chosen_from(Value result, std::initializer_list<Value> operands) {
+  const Rounding& exact_in = buffer_of(*operands.begin()).exact_in;
+  if (std::ranges::all_of(operands, [&](Value x) { return buffer_of(x).exact_in == exact_in; })) {
+    record_of(result).exact_in = exact_in;
+  }
+  return result;
+}
+
+/// The stored weight, if `x` is all of one after a rounding to a float format; otherwise absent.
+Value before_rounding(Value x) {
+  Program& program = x.program();
+  const ValueRecord& buffer = buffer_of(x);
+  if (!program.simplify || !buffer.weight || buffer.producer < 0) return {};
+  const Instruction& made = program.instructions[buffer.producer];
+  if (made.kind != Kind::round || made.rounding.kind != Rounding::Kind::floating) return {};
+  const ValueId source = made.inputs[0];
+  if (program.buffer_of(source).producer >= 0 || !program.values[source].layout.is_dense()) return {};
+  const Layout& view = record_of(x).layout;
+  int64_t distinct = 1;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) distinct *= view.strides[axis] != 0 ? view.shape[axis] : 1;
+  return distinct == buffer.size ? program.add_same_view(x.id(), source) : Value{};
+}
+
+Value emit_matmul(Instruction matmul, Value a, Value b, TensorType result) {
+  for (const Value operand : {a, b}) {
+    const size_t side = matmul.inputs.size();
+    const Value stored = side == 1 && matmul.patches ? Value{} : before_rounding(operand);
+    if (stored) matmul.rounded_operands[side] = record_of(operand).buffer;
+    matmul.inputs.push_back((stored ? stored : operand).id());
+  }
+  return a.program().emit(std::move(matmul), {std::move(result)})[0];
 }
 
 }  // namespace
@@ -63,9 +86,12 @@ Value unary(UnaryOp op, Value x) {
 Value binary(BinaryOp op, Value a, Value b) { return pointwise({.kind = Kind::binary, .binary = op}, {a, b}); }
 
 Value select(Value condition, Value a, Value b) {
-  const Value result = pointwise({.kind = Kind::select}, {condition, a, b});
-  if (buffer_of(a).exact_in == buffer_of(b).exact_in) record_of(result).exact_in = buffer_of(a).exact_in;
-  return result;
+  return chosen_from(pointwise({.kind = Kind::select}, {condition, a, b}), {a, b});
+}
+
+Value clamp(Value x, Value low, Value high) {
+  require(low.size() == 1 && high.size() == 1, "each bound must be a single value");
+  return chosen_from(pointwise({.kind = Kind::clamp}, {x, reshape(low, {}), reshape(high, {})}), {x, low, high});
 }
 
 Value round(Value x, const Rounding& rounding) {
@@ -100,60 +126,6 @@ Value softmax_rows(Value x) {
   return pointwise({.kind = Kind::softmax}, {x});
 }
 
-Value widen(Value x) {
-  if (x.dtype() == DType::f32) return x;
-  if (const ValueId origin = buffer_of(x).narrowed_from; origin != kNoValue && x.program().simplify) {
-    return same_view(x, {x.program(), origin});
-  }
-  const Value result = pointwise({.kind = Kind::load}, {x});
-  if (const auto format = format_of(x.dtype())) record_of(result).exact_in = Rounding::to(*format);
-  return result;
-}
-
-Value narrow(Value x, DType dtype) {
-  require_float32(x);
-  if (dtype == DType::f32) return x;
-  x = dense(x);
-  const Value result = compute({x}, {dtype, x.shape()}, [dtype](auto in, auto out) { out[0] = convert(in[0], dtype); });
-  record_of(result).narrowed_from = x.id();
-  return result;
-}
-
-Value dequantize(const Dequantized& parts) {
-  const Value codes = dense(parts.codes);
-  const Value result = binary(BinaryOp::mul, codes, broadcast(parts.scale, codes.shape()));
-  record_of(result).dequantized = static_cast<int32_t>(codes.program().dequantized.size());
-  codes.program().dequantized.push_back({codes, parts.range, parts.scale});
-  return result;
-}
-
-std::optional<Dequantized> as_dequantized(Value x) {
-  const ValueRecord& buffer = buffer_of(x);
-  if (buffer.dequantized < 0) return std::nullopt;
-  const Dequantized parts = x.program().dequantized[buffer.dequantized];
-  Shape scale_shape(x.rank(), 1);
-  if (const int64_t channels = parts.scale.size(); channels != 1) {
-    const Shape& sizes = parts.scale.shape();
-    const auto channel = std::find(sizes.begin(), sizes.end(), channels);
-    if (channel == sizes.end()) return std::nullopt;
-    // The view must keep the channels whole and on an axis of their own: every other axis stays within a channel or
-    // steps over all of them.
-    const int64_t stride = buffer.layout.strides.end()[channel - sizes.end()];
-    const Layout& view = record_of(x).layout;
-    int64_t reach = view.offset % (stride * channels);
-    for (int64_t axis = 0; axis < x.rank(); ++axis) {
-      if (view.strides[axis] < 0) return std::nullopt;
-      if (view.strides[axis] == stride && view.shape[axis] == channels) {
-        scale_shape[axis] = channels;
-      } else {
-        reach += view.strides[axis] % (stride * channels) * (view.shape[axis] - 1);
-      }
-    }
-    if (reach >= stride || element_count(scale_shape) != channels) return std::nullopt;
-  }
-  return Dequantized{same_view(x, parts.codes), parts.range, reshape(parts.scale, std::move(scale_shape))};
-}
-
 Value matmul(Value a, Value b, const kernels::Summation& summation, DType result) {
   const Shape batch = broadcast_shapes(batch_of(a), batch_of(b));
   const int64_t m = a.dim(-2);
@@ -166,21 +138,15 @@ Value matmul(Value a, Value b, const kernels::Summation& summation, DType result
     const Value tall = matmul(reshape(a, {batches * m, k}), reshape(b, {k, n}), summation, result);
     return reshape(tall, with_matrix(batch, m, n));
   }
-  const std::vector<ValueId> inputs{broadcast(a, with_matrix(batch, m, k)).id(),
-                                    broadcast(b, with_matrix(batch, k, n)).id()};
-  return a.program().emit({.kind = Kind::matmul, .inputs = inputs, .summation = summation},
-                          {{result, with_matrix(batch, m, n)}})[0];
+  return emit_matmul({.kind = Kind::matmul, .summation = summation}, broadcast(a, with_matrix(batch, m, k)),
+                     broadcast(b, with_matrix(batch, k, n)), {result, with_matrix(batch, m, n)});
 }
 
 Value matmul_patches(Value a, Value source, int64_t n, PatchSource patches, const kernels::Summation& summation,
                      DType result) {
   require_float32(source);
-  Shape shape = with_matrix(batch_of(a), a.dim(-2), n);
-  return a.program().emit({.kind = Kind::matmul,
-                           .inputs = {a.id(), dense(source).id()},
-                           .summation = summation,
-                           .patches = std::move(patches)},
-                          {{result, std::move(shape)}})[0];
+  return emit_matmul({.kind = Kind::matmul, .summation = summation, .patches = std::move(patches)}, a, dense(source),
+                     {result, with_matrix(batch_of(a), a.dim(-2), n)});
 }
 
 std::vector<Value> compute_many(Program& program, const std::vector<Value>& inputs, std::vector<TensorType> outputs,
@@ -192,6 +158,12 @@ std::vector<Value> compute_many(Program& program, const std::vector<Value>& inpu
 
 Value compute(const std::vector<Value>& inputs, TensorType output, Computation computation) {
   return compute_many(inputs.front().program(), inputs, {std::move(output)}, std::move(computation))[0];
+}
+
+Value compute_blocks(const std::vector<Value>& inputs, Shape shape, BlockComputation computation) {
+  Instruction instruction{.kind = Kind::blocks, .block_computation = std::move(computation)};
+  for (const Value input : inputs) instruction.inputs.push_back(dense(input).id());
+  return inputs.front().program().emit(std::move(instruction), {{DType::f32, std::move(shape)}})[0];
 }
 
 }  // namespace pdiff::prim

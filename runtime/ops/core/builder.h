@@ -78,16 +78,18 @@ Value gather(Value x, Value indices, int64_t axis);
 Value unary(UnaryOp op, Value x);
 Value binary(BinaryOp op, Value a, Value b);
 Value select(Value condition, Value a, Value b);
+/// min(max(x, low), high), with bounds of one element.
+Value clamp(Value x, Value low, Value high);
 Value round(Value x, const Rounding& rounding);
 /// Along the last axis, which stays with size 1.
 Value reduce_rows(ReduceOp op, Value x);
 Value softmax_rows(Value x);
 
-/// Any type as float32.
-Value widen(Value x);
-/// Stores float32 values that `dtype` holds exactly, such as a comparison's or a quantizer's. Widening them again is
-/// free, so masks and Q/DQ pairs stay within one fused kernel.
-Value narrow(Value x, DType dtype);
+/// Any type as float32, less a zero point.
+Value widen(Value x, int32_t zero_point = 0);
+/// Stores float32 values, plus a zero point, that `dtype` holds exactly, such as a comparison's or a quantizer's.
+/// Widening them again is free, so masks and Q/DQ pairs stay within one fused kernel.
+Value narrow(Value x, DType dtype, int32_t zero_point = 0);
 
 /// Float32 integers, with the zero point already subtracted, and their scale.
 struct Dequantized {
@@ -101,6 +103,8 @@ Value dequantize(const Dequantized& parts);
 /// The parts of a result of `dequantize`, or of a view of one, if its scale is per tensor or along one axis.
 /// The scale has the rank of `x`.
 std::optional<Dequantized> as_dequantized(Value x);
+/// round(x / scale), if `x` was dequantized with this one scale from codes in `range`; otherwise absent.
+Value known_codes(Value x, Value scale, kernels::IntegerRange range);
 
 /// [..., m, k] times [..., k, n] in float32; the leading axes broadcast. An exact sum may be asked for as int64.
 Value matmul(Value a, Value b, const kernels::Summation& summation = {}, DType result = DType::f32);
@@ -121,5 +125,11 @@ std::vector<Value> compute_many(Program& program, const std::vector<Value>& inpu
                                 Computation computation);
 /// With one output. The first input must be present.
 Value compute(const std::vector<Value>& inputs, TensorType output, Computation computation);
+
+/// A `Computation` that fills a float32 [batches, rows, cols] result and hands each finished block to `finish`, if
+/// that is set. What follows it is then fused to it, as to a product.
+using BlockComputation = std::function<void(std::span<const Tensor> inputs, float* result, kernels::BlockSink finish)>;
+
+Value compute_blocks(const std::vector<Value>& inputs, Shape shape, BlockComputation computation);
 
 }  // namespace pdiff::prim

@@ -30,17 +30,45 @@ void evaluate_concat(const Program& program, const Instruction& instruction, Fra
   }
 }
 
-void evaluate_computation(const Program& program, const Instruction& instruction, Frame& frame) {
+std::vector<Tensor> inputs_of(const Program& program, const Instruction& instruction, const Frame& frame) {
   std::vector<Tensor> inputs;
-  std::vector<Tensor> outputs;
   inputs.reserve(instruction.inputs.size());
-  outputs.reserve(instruction.outputs.size());
   for (const ValueId id : instruction.inputs)
     inputs.push_back(id == kNoValue ? Tensor{} : tensor_of(program, frame, id));
+  return inputs;
+}
+
+void evaluate_computation(const Program& program, const Instruction& instruction, Frame& frame) {
+  const std::vector<Tensor> inputs = inputs_of(program, instruction, frame);
+  std::vector<Tensor> outputs;
+  outputs.reserve(instruction.outputs.size());
   for (const ValueId id : instruction.outputs)
     outputs.emplace_back(program.values[id].dtype, program.values[id].layout.shape);
   instruction.computation(inputs, outputs);
   for (size_t i = 0; i < outputs.size(); ++i) frame.tensors[instruction.outputs[i]] = std::move(outputs[i]);
+}
+
+void multiply_and_count(const Program& program, const Instruction& matmul, kernels::Product product, Frame& frame,
+                        Tensor& result, kernels::BlockSink epilogue) {
+  std::array<kernels::LossCounts, 2> losses;
+  const auto rounding = [&](int side) -> kernels::OperandRounding {
+    if (matmul.rounded_operands[side] == kNoValue) return {};
+    return {program.values[matmul.rounded_operands[side]].exact_in, frame.losses.empty() ? nullptr : &losses[side]};
+  };
+  product.a_rounding = rounding(0);
+  product.b_rounding = rounding(1);
+  if (result.dtype() == DType::i64) {
+    kernels::multiply(product, result.values<int64_t>().data());
+  } else {
+    kernels::multiply(product, result.values<float>().data(), epilogue);
+  }
+  for (const int side : {0, 1}) {
+    const ValueId weight = matmul.rounded_operands[side];
+    if (weight == kNoValue || frame.losses.empty()) continue;
+    // Other batches, and other products, round the same weight again.
+    const int64_t repeats = program.values[matmul.inputs[side]].size / program.values[weight].size;
+    frame.losses[weight] = {losses[side].clipped / repeats, losses[side].flushed / repeats};
+  }
 }
 
 }  // namespace
@@ -48,7 +76,8 @@ void evaluate_computation(const Program& program, const Instruction& instruction
 void evaluate(const Program& program, const Instruction& instruction, Frame& frame) {
   switch (instruction.kind) {
     case Instruction::Kind::matmul:
-      return evaluate_matmul(program, instruction, frame, allocate_buffer(program, frame, instruction.outputs[0]));
+    case Instruction::Kind::blocks:
+      return evaluate_blocks(program, instruction, frame, allocate_buffer(program, frame, instruction.outputs[0]));
     case Instruction::Kind::concat: return evaluate_concat(program, instruction, frame);
     case Instruction::Kind::compute: return evaluate_computation(program, instruction, frame);
     default: return evaluate_tiles(program, instruction, frame);
@@ -81,16 +110,20 @@ kernels::Product product_of(const Program& program, const Instruction& matmul) {
   return {.batches = result.size / (m * n), .m = m, .n = n, .k = k, .summation = matmul.summation};
 }
 
-void evaluate_matmul(const Program& program, const Instruction& matmul, const Frame& frame, Tensor& result,
+void evaluate_blocks(const Program& program, const Instruction& instruction, Frame& frame, Tensor& result,
                      kernels::BlockSource right, kernels::BlockSink epilogue) {
+  if (instruction.kind == Instruction::Kind::blocks) {
+    return instruction.block_computation(inputs_of(program, instruction, frame), result.values<float>().data(),
+                                         epilogue);
+  }
+  const Instruction& matmul = instruction;
   const MatrixStack a(program, frame, matmul.inputs[0]);
   const auto left = [&](int64_t batch, Block block, float*) { return a(batch).at(block.row, block.col); };
   const auto multiply_by = [&](kernels::BlockSource source) {
     kernels::Product product = product_of(program, matmul);
     product.a = left;
     product.b = source;
-    if (result.dtype() == DType::i64) return kernels::multiply(product, result.values<int64_t>().data());
-    kernels::multiply(product, result.values<float>().data(), epilogue);
+    multiply_and_count(program, matmul, product, frame, result, epilogue);
   };
   if (right) return multiply_by(right);
   if (matmul.patches) {

@@ -33,8 +33,9 @@ class MatrixStack {
 /// The sizes and summation of a matmul instruction, without its operands.
 kernels::Product product_of(const Program& program, const Instruction& matmul);
 
-/// Runs a matmul instruction into `result`. `right`, if given, stands in for its second operand.
-void evaluate_matmul(const Program& program, const Instruction& matmul, const Frame& frame, Tensor& result,
+/// Runs an instruction that takes an epilogue into `result`. `right`, if given, stands in for a matmul's second
+/// operand.
+void evaluate_blocks(const Program& program, const Instruction& instruction, Frame& frame, Tensor& result,
                      kernels::BlockSource right = {}, kernels::BlockSink epilogue = {});
 
 }  // namespace pdiff

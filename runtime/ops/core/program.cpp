@@ -64,6 +64,12 @@ Value Program::add_view(ValueId buffer, Layout layout) {
   return {*this, static_cast<ValueId>(values.size() - 1)};
 }
 
+Value Program::add_same_view(ValueId view, ValueId of) {
+  Layout layout = values[view].layout;
+  layout.offset += values[of].layout.offset;
+  return add_view(values[of].buffer, std::move(layout));
+}
+
 std::vector<Value> Program::emit(Instruction instruction, std::vector<TensorType> outputs) {
   std::vector<Value> results;
   if (std::all_of(outputs.begin(), outputs.end(), [](const TensorType& t) { return element_count(t.shape) == 0; })) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -26,12 +27,14 @@ struct ValueRecord {
   bool weight = false;         // it is fixed, and comes from a large stored tensor
   Rounding exact_in;           // a rounding that would change nothing
   ValueId narrowed_from = kNoValue;
-  int32_t dequantized = -1;  // in Program::dequantized
+  int32_t zero_point = 0;        // what narrowing added
+  int32_t dequantized = -1;      // in Program::dequantized
+  ValueId scaled_to = kNoValue;  // the buffer that dequantizing all of this one gave
 };
 
 struct Instruction {
   /// The kinds up to `softmax` run on tiles. Pointwise operands are already broadcast to the result's shape.
-  enum class Kind { load, unary, binary, select, round, reduce, softmax, matmul, concat, compute };
+  enum class Kind { load, unary, binary, select, clamp, round, reduce, softmax, matmul, blocks, concat, compute };
 
   Kind kind = Kind::compute;
   std::vector<ValueId> inputs;
@@ -43,11 +46,15 @@ struct Instruction {
   ReduceOp reduce{};
   Rounding rounding;
   kernels::Summation summation;
+  /// The rounded weights that a matmul makes from its operands as it reads them.
+  std::array<ValueId, 2> rounded_operands{kNoValue, kNoValue};
   prim::PatchSource patches;
   int64_t axis = 0;
   prim::Computation computation;
+  prim::BlockComputation block_computation;
 
   bool runs_on_tiles() const { return kind <= Kind::softmax; }
+  bool takes_epilogue() const { return kind == Kind::matmul || kind == Kind::blocks; }
   bool needs_whole_rows() const { return kind == Kind::reduce || kind == Kind::softmax; }
 };
 
@@ -84,9 +91,14 @@ struct Program {
   /// A buffer whose elements are at hand.
   Value add_known(Tensor tensor, bool fixed);
   Value add_view(ValueId buffer, Layout layout);
+  /// The view that `view` takes of its buffer, taken of a dense value of that buffer's size.
+  Value add_same_view(ValueId view, ValueId of);
   /// Appends the instruction, or runs it now if it is small and its inputs are at hand.
   std::vector<Value> emit(Instruction instruction, std::vector<TensorType> outputs);
 };
+
+inline ValueRecord& record_of(Value x) { return x.program().values[x.id()]; }
+inline ValueRecord& buffer_of(Value x) { return x.program().values[record_of(x).buffer]; }
 
 /// Thrown by prim::read when the program so far has to run first.
 struct NeedsValue {};

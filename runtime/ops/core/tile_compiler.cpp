@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "runtime/ops/core/tile_program.h"
 
@@ -55,6 +56,7 @@ class TileProgram::Compiler {
       const int home = home_of(chain_.resident_output);
       if (place(home).kind != Place::Kind::resident) copy(home, add({.kind = Place::Kind::resident}));
     }
+    fuse_roundings();
     choose_tile();
     assign_scratch();
   }
@@ -96,7 +98,8 @@ class TileProgram::Compiler {
   }
 
   /// A place from which the instruction's kernel can read the value.
-  int operand(const Instruction& instruction, ValueId value) {
+  int operand(const Instruction& instruction, size_t index) {
+    const ValueId value = instruction.inputs[index];
     const int home = home_of(program_.values[value].buffer);
     const int source = home >= 0 ? home : add_buffer_place(Place::Kind::buffer, value);
     const bool per_row = program_.values[value].size != result_.size_;
@@ -105,7 +108,8 @@ class TileProgram::Compiler {
       const bool in_buffer = place(source).kind != Place::Kind::scratch;
       stride = !per_row ? 0 : in_buffer ? place(source).rows.strides.back() : 1;
     }
-    const bool repeats = instruction.kind == Kind::binary || instruction.kind == Kind::select;
+    const bool repeats = instruction.kind == Kind::binary || instruction.kind == Kind::select ||
+                         (instruction.kind == Kind::clamp && index > 0);
     const bool readable = instruction.kind == Kind::load || stride == 1 || (stride == 0 && repeats);
     return readable ? source : copy(source, add({.per_row = per_row}));
   }
@@ -121,8 +125,7 @@ class TileProgram::Compiler {
     const Instruction& instruction = *chain_.instructions[index];
     Operation operation{instruction.kind == Kind::load ? nullptr : &instruction};
     for (size_t i = 0; i < operation.inputs.size(); ++i) {
-      operation.inputs[i] =
-          i < instruction.inputs.size() ? operand(instruction, instruction.inputs[i]) : operation.inputs[0];
+      operation.inputs[i] = i < instruction.inputs.size() ? operand(instruction, i) : operation.inputs[0];
     }
     const ValueId output = instruction.outputs[0];
     const bool in_place =
@@ -130,6 +133,40 @@ class TileProgram::Compiler {
     operation.output = in_place ? add({.kind = Place::Kind::resident}) : home_for(output);
     homes_.emplace_back(output, operation.output);
     result_.operations_.push_back(operation);
+  }
+
+  /// Joins a binary operation with the rounding after it, and then with a scaling, where nothing else reads between
+  /// them.
+  void fuse_roundings() {
+    std::vector<Operation>& operations = result_.operations_;
+    std::vector<int> readers(result_.places_.size());
+    for (const Operation& operation : operations) {
+      for (const int input : std::set(operation.inputs.begin(), operation.inputs.end())) ++readers[input];
+    }
+    const auto follows = [&](const Operation& first, const Operation& second, Kind kind) {
+      const Place& between = place(first.output);
+      return second.instruction != nullptr && second.instruction->kind == kind && second.inputs[0] == first.output &&
+             between.kind == Place::Kind::scratch && !between.per_row && readers[first.output] == 1;
+    };
+    std::vector<Operation> fused;
+    for (const Operation& next : operations) {
+      Operation* last = fused.empty() ? nullptr : &fused.back();
+      const bool is_open =
+          last != nullptr && last->instruction != nullptr && last->instruction->kind == Kind::binary && !last->scaled;
+      if (is_open && last->rounding == nullptr && follows(*last, next, Kind::round)) {
+        last->rounding = next.instruction;
+      } else if (is_open && last->rounding != nullptr && last->instruction->binary == BinaryOp::div &&
+                 follows(*last, next, Kind::binary) && next.instruction->binary == BinaryOp::mul &&
+                 place(next.inputs[1]).col_stride == 0) {
+        last->inputs[2] = next.inputs[1];
+        last->scaled = true;
+      } else {
+        fused.push_back(next);
+        continue;
+      }
+      last->output = next.output;
+    }
+    operations = std::move(fused);
   }
 
   void choose_tile() {

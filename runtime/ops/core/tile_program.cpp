@@ -45,13 +45,6 @@ void widen_tile(DType dtype, Operand x, Matrix y, Extent extent) {
   });
 }
 
-void round_and_count(const Rounding& rounding, ConstMatrix x, Matrix y, Extent extent, kernels::LossCounts& total) {
-  kernels::LossCounts losses;
-  kernels::round_tile(rounding, x, y, extent, &losses);
-  if (losses.clipped != 0) __atomic_fetch_add(&total.clipped, losses.clipped, __ATOMIC_RELAXED);
-  if (losses.flushed != 0) __atomic_fetch_add(&total.flushed, losses.flushed, __ATOMIC_RELAXED);
-}
-
 float* thread_scratch(int64_t size) {
   thread_local std::vector<float> scratch;
   constexpr size_t kLine = 64;
@@ -92,6 +85,9 @@ void TileProgram::run_tile(Frame& frame, const Tile& tile) const {
     if (along_rows) std::swap(result.row_stride, result.col_stride);
     return result;
   };
+  const auto losses_of = [&](const Instruction& round) {
+    return counts_losses_ && !frame.losses.empty() ? &frame.losses[round.outputs[0]] : nullptr;
+  };
   for (const Operation& operation : operations_) {
     const Instruction* instruction = operation.instruction;
     // Work on one element a row runs as a single row, so that it fills the vectors.
@@ -103,17 +99,22 @@ void TileProgram::run_tile(Frame& frame, const Tile& tile) const {
     const Matrix y{reinterpret_cast<float*>(output.data), output.row_stride};
     switch (instruction == nullptr ? Kind::load : instruction->kind) {
       case Kind::unary: kernels::unary_tile(instruction->unary, input(0), y, extent); break;
-      case Kind::binary: kernels::binary_tile(instruction->binary, input(0), input(1), y, extent); break;
+      case Kind::binary:
+        if (const Instruction* round = operation.rounding) {
+          const ConstMatrix scale = operation.scaled ? input(2) : ConstMatrix{};
+          kernels::round_binary_tile(
+              {instruction->binary, input(0), input(1), round->rounding, scale, losses_of(*round)}, y, extent);
+        } else {
+          kernels::binary_tile(instruction->binary, input(0), input(1), y, extent);
+        }
+        break;
+      case Kind::clamp:
+        kernels::clamp_tile(input(0), *ConstMatrix(input(1)).data, *ConstMatrix(input(2)).data, y, extent);
+        break;
       case Kind::select: kernels::select_tile(input(0), input(1), input(2), y, extent); break;
       case Kind::reduce: kernels::reduce_tile(instruction->reduce, input(0), y.data, extent); break;
       case Kind::softmax: kernels::softmax_tile(input(0), y, extent); break;
-      case Kind::round:
-        if (counts_losses_ && !frame.losses.empty()) {
-          round_and_count(instruction->rounding, input(0), y, extent, frame.losses[instruction->outputs[0]]);
-        } else {
-          kernels::round_tile(instruction->rounding, input(0), y, extent);
-        }
-        break;
+      case Kind::round: kernels::round_tile(instruction->rounding, input(0), y, extent, losses_of(*instruction)); break;
       default:
         if (const DType dtype = places_[operation.inputs[0]].dtype; dtype != DType::f32) {
           widen_tile(dtype, input(0), y, extent);

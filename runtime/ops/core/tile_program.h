@@ -67,6 +67,8 @@ class TileProgram {
     const Instruction* instruction = nullptr;  // null for a plain copy
     std::array<int, 3> inputs{};
     int output = 0;
+    const Instruction* rounding = nullptr;  // fused to a binary instruction
+    bool scaled = false;                    // after that rounding, by the third input
   };
 
   struct Tile;

@@ -13,8 +13,6 @@
 namespace pdiff {
 namespace {
 
-const ValueRecord& record_of(Value x) { return x.program().values[x.id()]; }
-const ValueRecord& buffer_of(Value x) { return x.program().buffer_of(x.id()); }
 Value view_of(Value x, Layout layout) { return x.program().add_view(record_of(x).buffer, std::move(layout)); }
 
 Value marked_exact(Value x, const Rounding& rounding) {

@@ -14,12 +14,13 @@ using kernels::Summation;
 
 Value convolve_channels(Value x, Value filters, const kernels::Window& window, const Shape& shape) {
   const kernels::DepthwiseConvolution sizes{x.dim(0), x.dim(1), filters.dim(0) / x.dim(1), window};
-  return prim::compute({x, filters}, {DType::f32, shape}, [=](std::span<const Tensor> in, std::span<Tensor> out) {
+  const auto convolve = [=](std::span<const Tensor> in, float* result, kernels::BlockSink finish) {
     kernels::DepthwiseConvolution convolution = sizes;
     convolution.input = in[0].values<float>().data();
     convolution.filters = in[1].values<float>().data();
-    kernels::convolve_depthwise(convolution, out[0].values<float>().data());
-  });
+    kernels::convolve_depthwise(convolution, result, finish);
+  };
+  return prim::reshape(prim::compute_blocks({x, filters}, {shape[0], shape[1], window.outputs()}, convolve), shape);
 }
 
 /// The patch matrices of a float64 convolution, whole: [batch, channels, taps, outputs].

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string_view>
 
+#include "kernels/counts.h"
 #include "runtime/ops/core/op.h"
 #include "runtime/ops/core/registry.h"
 
@@ -17,8 +18,6 @@ Value operator-(Value a, Value b);
 Value operator*(Value a, Value b);
 Value operator/(Value a, Value b);
 Value operator*(Value a, double factor);
-
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// An absent value passes these checks. Each returns its operand.
 Value with_rank(Value x, int64_t rank, std::string_view what);

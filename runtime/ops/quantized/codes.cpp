@@ -81,18 +81,25 @@ Value to_codes(Value scaled, Value zero_point, DType dtype) {
   if (least != greatest) return round_and_shift(scaled, zero_point, dtype);
   // Rounding about zero also counts the values that are flushed to it.
   const Value centered = prim::round(scaled, Rounding::to(shifted(code_range(dtype), least, least)));
-  return prim::narrow(least == 0 ? centered : centered + prim::scalar(centered, least), dtype);
+  return prim::narrow(centered, dtype, static_cast<int32_t>(least));
 }
 
 Value quantize(Value x, const Scaling& scaling, DType dtype) {
+  if (const auto [least, greatest] = bounds_of(with_type(scaling.zero_point, dtype, "the zero point"));
+      least == greatest) {
+    const Value codes = prim::known_codes(x, scaling.scale, shifted(code_range(dtype), least, least));
+    if (codes) return prim::narrow(codes, dtype, static_cast<int32_t>(least));
+  }
   return to_codes(x / scaling.scale, scaling.zero_point, dtype);
 }
 
 Value dequantize(Value x, const Scaling& scaling) {
   const auto [least, greatest] = bounds_of(with_type(scaling.zero_point, x.dtype(), "the zero point"));
-  Value codes = prim::widen(x);
-  if (least != 0 || greatest != 0) codes = codes - prim::widen(scaling.zero_point);
-  if (const auto stored = range_of(x.dtype())) {
+  const auto stored = range_of(x.dtype());
+  const bool one_zero_point = least == greatest && (stored || least == 0);
+  const Value codes =
+      one_zero_point ? prim::widen(x, static_cast<int32_t>(least)) : prim::widen(x) - prim::widen(scaling.zero_point);
+  if (stored) {
     const IntegerRange range = shifted(*stored, least, greatest);
     if (range.max - range.min <= UINT16_MAX) return prim::dequantize({codes, range, scaling.scale});
   }

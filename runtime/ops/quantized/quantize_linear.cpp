@@ -44,10 +44,14 @@ Value with_scaling(const Op& op, Value x, FunctionRef<Value(Value, const Scaling
   return apply(x, {spread(scale), spread(zero_point)});
 }
 
-/// x / scale in the type that the node names, or else in the scale's.
-Value divided(const Op& op, Value x, Value scale) {
+/// The type that the node names for its division, or else the scale's.
+DType division_type(const Op& op) {
   const DType precision = type_attribute(op.node(), "precision", op.declared_type(1));
   require(precision != DType::f64, "division in float64 is not supported");
+  return precision;
+}
+
+Value divided(Value x, Value scale, DType precision) {
   if (bits_of(precision) != 16) return x / scale;
   return rounded_to(rounded_to(x, precision) / rounded_to(scale, precision), precision);
 }
@@ -56,9 +60,11 @@ void quantize_to(Op& op, DType dtype) {
   require(op.input(0).dtype() == DType::f32 || op.input(0).dtype() == DType::i32, "cannot quantize {}",
           name_of(op.input(0).dtype()));
   const auto format = format_of(dtype);
+  const DType precision = division_type(op);
   const bool saturate = op.node().get_int("saturate", 1) != 0;
   op.set_output(with_scaling(op, prim::widen(op.input(0)), [&](Value x, const Scaling& scaling) {
-    const Value scaled = divided(op, x, scaling.scale);
+    if (!format && bits_of(precision) != 16) return quantize(x, scaling, dtype);
+    const Value scaled = divided(x, scaling.scale, precision);
     if (!format) return to_codes(scaled, scaling.zero_point, dtype);
     const bool saturating = format->bits() < 8 || (format->bits() == 8 && saturate);
     return prim::round(plus(op, scaled, scaling.zero_point), Rounding::to(*format, saturating));
