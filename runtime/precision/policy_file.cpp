@@ -4,13 +4,13 @@
 #include <cfloat>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <set>
 #include <utility>
 
 #include "runtime/graph/suggest.h"
 #include "runtime/io/context.h"
 #include "runtime/io/mapped_file.h"
 #include "runtime/precision/structures.h"
+#include "runtime/precision/vendors/relaxed_json.h"
 
 namespace pdiff {
 namespace {
@@ -22,7 +22,6 @@ using Names = std::vector<std::string>;
 
 constexpr int kPolicyVersion = 1;
 constexpr int kRangesVersion = 1;
-constexpr int kDeepest = 16;
 
 const std::pair<const char*, Names Selector::*> kSelectorKeys[] = {{"match", &Selector::globs},
                                                                    {"names", &Selector::names},
@@ -99,17 +98,8 @@ void read_document(const std::string& path, const std::string& kind, int newest,
   within(path, [&] {
     const Bytes bytes = map_file(path);
     Json json;
-    std::vector<std::set<std::string>> keys(kDeepest + 1);
-    const auto check = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-      require(depth < kDeepest, "it is nested more than {} deep", kDeepest);
-      if (event == Json::parse_event_t::object_start) keys[depth + 1].clear();
-      if (event == Json::parse_event_t::key && !keys[depth].insert(parsed.get<std::string>()).second) {
-        fail("key '{}' appears twice", parsed.get<std::string>());
-      }
-      return true;
-    };
     try {
-      json = Json::parse(bytes.view.begin(), bytes.view.end(), check, true, true);
+      json = Json::parse(to_strict_json(bytes.view));
     } catch (const Json::exception& error) {
       fail("{}", Object::message_of(error));
     }
