@@ -168,6 +168,7 @@ Samples generate_samples(const JobInputs& job, const InputOptions& options) {
   if (has_normal) append(special, special.empty() ? "normal floats" : "other floats normal");
   if (!special.empty())
     samples.assumptions.push_back(fmt::format("generated values (seed {}): {}", options.seed, special));
+  if (chosen.is_sentence) samples.assumptions.emplace_back("the graph makes speech, so the text is one sentence long");
   if (chosen.is_short) samples.assumptions.emplace_back("the sequence is as long as the graph allows");
 
   samples.get = [inputs = job.inputs, recipes, sizes = chosen.sizes, seed = options.seed, path](int64_t index) {

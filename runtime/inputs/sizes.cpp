@@ -11,6 +11,8 @@ namespace {
 
 // Positions must be large before rounding their angles does harm.
 constexpr int64_t kSequence = 512;
+// A speech synthesizer makes a thousand samples and more of each token.
+constexpr int64_t kSentence = 48;
 constexpr int64_t kTokensPerPastToken = 16;
 
 /// Where inputs disagree about a shared axis, the earlier kind wins.
@@ -86,7 +88,8 @@ class SizeSearch {
   ChosenSizes run() {
     if (has(Kind::sequence) || has(Kind::image) || has(Kind::audio) || has(Kind::past)) search();
     ChosenSizes chosen = resolve(axes_);
-    chosen.is_short = std::any_of(axes_.begin(), axes_.end(), [](const auto& entry) {
+    chosen.is_sentence = is_sentence_;
+    chosen.is_short = !is_sentence_ && std::any_of(axes_.begin(), axes_.end(), [](const auto& entry) {
       return entry.second.kind == Kind::sequence && entry.second.size < kSequence;
     });
     return chosen;
@@ -160,7 +163,7 @@ class SizeSearch {
           const ValueInfo& source = job_.inputs[job_.matchings[m].sources[i].value()];
           types.push_back({fed_type(graph.inputs[i].dtype), shape_of(source, chosen.sizes)});
         }
-        infer_output_types(graph, types);
+        values_decide_shapes_ = infer_output_types(graph, types).empty();
       }
     } catch (const Error&) {
       return false;
@@ -214,6 +217,16 @@ class SizeSearch {
     return false;
   }
 
+  /// Tokens get durations, which upsampling layers then turn into a waveform.
+  bool makes_speech() const {
+    const auto is_text = [](const auto& entry) {
+      return entry.second.kind == Kind::sequence && entry.second.counts_tokens;
+    };
+    return values_decide_shapes_ && std::ranges::any_of(axes_, is_text) &&
+           std::ranges::any_of(job_.models.front()->graph.nodes,
+                               [](const Node& node) { return node.is("ConvTranspose"); });
+  }
+
   /// Where nothing fits, the first choice stays, and the run names the node that refuses it.
   void search() {
     constexpr size_t kMaxGrownAlone = 4;
@@ -221,6 +234,8 @@ class SizeSearch {
       position_limit_ = std::min(position_limit_, position_limit(model->graph).value_or(INT64_MAX));
     }
     if (!find_fit()) return;
+    is_sentence_ = makes_speech() && accept(with_kind(Kind::sequence, kSentence));
+    if (is_sentence_) return;
     const std::vector<std::string> sequences = names_of_kind(Kind::sequence);
     grow(sequences, kSequence);
     if (sequences.size() > 1 && sequences.size() <= kMaxGrownAlone) {
@@ -235,6 +250,8 @@ class SizeSearch {
   Axes axes_;
   std::vector<std::string> formulas_;
   int64_t position_limit_ = INT64_MAX;
+  bool values_decide_shapes_ = false;
+  bool is_sentence_ = false;
 };
 
 }  // namespace

@@ -21,9 +21,10 @@ struct JobInputs {
 
 struct ChosenSizes {
   Sizes sizes;
-  int64_t past = 0;       // tokens in a key-value cache
-  int64_t sequence = 1;   // new tokens
-  bool is_short = false;  // the graph takes fewer tokens than we would like
+  int64_t past = 0;          // tokens in a key-value cache
+  int64_t sequence = 1;      // new tokens
+  bool is_short = false;     // the graph takes fewer tokens than we would like
+  bool is_sentence = false;  // for a speech synthesizer
 };
 
 /// Sizes for the free axes that are not `given`, on which every model's shapes fit if we can find such.
