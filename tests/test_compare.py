@@ -254,12 +254,6 @@ def test_a_reference_of_nans_is_no_match(tmp_path):
     assert "all NaN" in pdiff(partly, "--range", "x=-2:-1", status=2).stderr
 
 
-def test_changed_ids_are_pointed_out(tmp_path):
-    model = saved(tmp_path, "m.onnx", "g (float[999] x) => (int64[] y) { y = ArgMax(x) }")
-    np.savez(tmp_path / "x.npz", x=np.float32([0] * 997 + [1, 1.001]))
-    assert "ids or labels" in " ".join(report(model, "--inputs", tmp_path / "x.npz")["warnings"])
-
-
 def test_a_dead_narrow_tensor_does_not_lower_the_gate(tmp_path):
     a = saved(tmp_path, "a.onnx", "g (float[9] x) => (float[9] y) { y = Neg(x) }")
     b = saved(tmp_path, "b.onnx", "g (float[9] x) => (float[9] y) { y = Neg(x) u = Cast<to=10>(x) }")

@@ -100,3 +100,13 @@ def test_the_page_is_one_file_and_its_figures_match_numpy(tmp_path, rng):
     exponents, counts = np.unique(np.frexp(x)[1] - 1, return_counts=True)
     assert detail["reference"]["bins"] == np.stack([exponents, counts], axis=1).tolist()
     assert (detail["smallest"], detail["largest"]) == (2**-24, 65504)
+
+
+@needs_chromium
+def test_the_page_has_the_terminals_tables(tmp_path):
+    page = tmp_path / "report.html"
+    text = pdiff(DIT / "dit.onnx", "--sweep", "L=16,32", "--atol", 0.01, "--html", page, status=1).stdout
+    seen = browse(page, """return { sweep: texts("#tables td"), runs: texts("#runs td") };""")
+    assert seen["sweep"][::3] == ["16", "32"]
+    assert any(" of " in cell for cell in seen["runs"])
+    assert all(cell in text for cell in seen["sweep"] + seen["runs"][-5:])

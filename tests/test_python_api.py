@@ -215,3 +215,13 @@ def test_round_to_with_a_scale(rng):
     for name, options in ("int8", {}), ("mxfp4", {}), ("u8", {"scale": 0}), ("u8", {"scale": 1, "zero_point": -1}):
         with pytest.raises(pd.Error):
             pd.round_to(x, name, **options)
+
+
+def test_assert_close_takes_tolerances():
+    x = np.float32([1.001, 100.1])
+    pd.assert_close(IDENTITY, inputs=x, rtol=2**-8)
+    pd.assert_close(IDENTITY, inputs=x, atol={"": 0, "y": 0.01}, max_mismatch=0.5)
+    with pytest.raises(AssertionError, match="1 of 2 values"):
+        pd.assert_close(IDENTITY, inputs=x, atol=0.01)
+    with pytest.raises(pd.Error, match="no output 'yy'"):
+        pd.assert_close(IDENTITY, inputs=x, atol={"yy": 1})

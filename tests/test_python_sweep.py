@@ -95,3 +95,11 @@ def test_two_models_and_files_of_samples(tmp_path, rng):
     np.save(tmp_path / "6.npy", np.ones((2, 2)))
     with pytest.raises(pd.Error, match="6.npy"):
         pd.sweep(models[0], ["u8"], inputs=tmp_path, executor=ThreadPoolExecutor(2))
+
+
+def test_mismatches_survive_the_workers():
+    options, policies = {"dim": {"L": 8}, "samples": 3, "atol": 0.01}, {"bf16": {"precision": "bf16"}}
+    with ThreadPoolExecutor(2) as pool:
+        result = pd.sweep(DIT / "dit.onnx", policies, executor=pool, samples_per_task=1, **options)
+    assert untimed(result) == compared_one_by_one(DIT / "dit.onnx", policies, **options)
+    assert result.to_dataframe().mismatches[0] > 0

@@ -53,11 +53,6 @@ void check_outputs(const Model& reference, const RunReport& candidate, std::vect
           fmt::format("{} of {} values of '{}' are NaN in the reference itself, and its figures leave them out", nans,
                       statistics.count, output.name));
     }
-    const DType type = std::ranges::find(reference.graph.outputs, output.name, &ValueInfo::name)->dtype;
-    if (is_integer(type) && bits_of(type) >= 32 && statistics.max_abs_error > 0) {
-      warnings.push_back(fmt::format(
-          "the integers in '{}' differ; if they are ids or labels, its SQNR does not say how often", output.name));
-    }
   }
 }
 
@@ -122,7 +117,7 @@ Lineup line_up(const Model& reference, const Model* candidate, const CompareOpti
   const TensorScope scope =
       options.policy.pulsar2 && options.tensors == TensorScope::layers ? TensorScope::all : options.tensors;
   const double usual_db = default_min_sqnr(std::min({reference_bits, candidate_bits, policy.narrowest_bits()}));
-  if (!result.gate.min_sqnr_db && !result.gate.min_cosine) result.gate.min_sqnr_db = usual_db;
+  result.gate.fit(reference.graph, usual_db);
   return {models, std::move(variants), usual_db, std::move(result), policy, scope, per_layer};
 }
 
@@ -162,7 +157,7 @@ Comparison judge(const Lineup& lineup, const Samples& samples, const CompareOpti
   }
   check_outputs(reference, result.runs.back(), result.warnings);
   add_device_report(result, reference, variants.back(), lineup.policy, samples, options);
-  result.passed = result.gate.admits(result.runs.back());
+  result.passed = passes(result.runs.back(), result.gate);
   return result;
 }
 

@@ -14,7 +14,7 @@ struct CompareOptions {
   PolicyOptions policy;
   InputOptions inputs;
   TensorScope tensors = TensorScope::layers;
-  /// With neither bound, one that suits the narrowest format.
+  /// Without a bound, one that suits the narrowest format.
   Gate gate;
   /// Also measure each layer's own error, in the runs under a policy.
   bool per_layer = false;

@@ -13,19 +13,12 @@ TensorScope tensor_scope_named(const std::string& name) {
   return TensorScope::all;
 }
 
-bool Gate::admits(const kernels::DriftStatistics& statistics) const {
-  return statistics.nonfinite_mismatches == 0 && (!min_sqnr_db || statistics.sqnr_db() >= *min_sqnr_db) &&
-         (!min_cosine || statistics.cosine() >= *min_cosine);
+bool outputs_pass(const RunReport& run, const Gate& gate) {
+  return std::ranges::all_of(run.outputs, [&](const TensorDrift& output) { return gate.admits(output); });
 }
 
-bool Gate::admits(const RunReport& run) const {
-  return admits_outputs(run) && std::none_of(run.findings.begin(), run.findings.end(),
-                                             [](const Finding& finding) { return finding.destroys_output; });
-}
-
-bool Gate::admits_outputs(const RunReport& run) const {
-  return std::all_of(run.outputs.begin(), run.outputs.end(),
-                     [&](const TensorDrift& output) { return admits(output.statistics); });
+bool passes(const RunReport& run, const Gate& gate) {
+  return outputs_pass(run, gate) && std::ranges::none_of(run.findings, &Finding::destroys_output);
 }
 
 }  // namespace pdiff

@@ -10,6 +10,7 @@
 #include "kernels/format.h"
 #include "kernels/statistics.h"
 #include "runtime/drift/finding.h"
+#include "runtime/drift/gate.h"
 #include "runtime/drift/profile.h"
 #include "runtime/drift/series/series.h"
 #include "runtime/graph/tensor.h"
@@ -22,7 +23,7 @@ enum class TensorScope { outputs, layers, all };
 TensorScope tensor_scope_named(const std::string& name);
 
 /// How far one tensor of a run lies from the reference's, over all samples.
-struct TensorDrift {
+struct TensorDrift : Drift {
   // The reference's tensor, and the node that makes it.
   std::string name;
   std::string node;
@@ -30,7 +31,6 @@ struct TensorDrift {
   std::string scope;
   std::string partner;  // the run's own tensor
   Shape shape;          // in the first sample
-  kernels::DriftStatistics statistics;
   kernels::LossCounts losses;
   /// Its node's own error, when fed the reference's inputs; only if that was asked for.
   std::optional<kernels::DriftStatistics> own;
@@ -56,15 +56,9 @@ struct RunReport {
   std::vector<TensorDetail> details;
 };
 
-struct Gate {
-  std::optional<double> min_sqnr_db;
-  std::optional<double> min_cosine;
-
-  bool admits(const kernels::DriftStatistics& statistics) const;
-  bool admits_outputs(const RunReport& run) const;
-  /// Its outputs, if no finding destroys a part of one.
-  bool admits(const RunReport& run) const;
-};
+bool outputs_pass(const RunReport& run, const Gate& gate);
+/// Its outputs pass, and no finding destroys a part of one.
+bool passes(const RunReport& run, const Gate& gate);
 
 struct DeviceReport;
 

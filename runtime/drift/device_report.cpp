@@ -58,16 +58,14 @@ std::string start_runner(const DeviceOptions& options, const DeviceFiles& files,
   return out;
 }
 
-kernels::DriftStatistics drift_between(const Tensor& reference, const Tensor& candidate) {
+Drift drift_between(const Gate& gate, const std::string& output, const Tensor& reference, const Tensor& candidate) {
   require(reference.shape() == candidate.shape(), "an output has the shape {} in the reference and {} on the device",
           Listed{reference.shape()}, Listed{candidate.shape()});
-  if (reference.dtype() != DType::f32) return kernels::measure_drift(to_doubles(reference), to_doubles(candidate));
-  const Tensor floats = convert(candidate, DType::f32);
-  return kernels::measure_drift(reference.values<float>(), floats.values<float>());
+  return gate.measure(output, reference, reference.dtype() == DType::f32 ? convert(candidate, DType::f32) : candidate);
 }
 
 RunReport run_device(const Model& reference, const Model& model, const Emulation& emulation, const Samples& samples,
-                     const CompareOptions& options, std::vector<TensorDrift>& against_emulation) {
+                     const CompareOptions& options, const Gate& gate, std::vector<TensorDrift>& against_emulation) {
   const DeviceOptions& device = options.device;
   const DeviceFiles files(model, emulation, options.policy.pulsar2.get(), device.layout);
   const std::vector<int> partners = pair_by_name_or_place(reference.graph.outputs, model.graph.outputs);
@@ -100,8 +98,8 @@ RunReport run_device(const Model& reference, const Model& model, const Emulation
       const Tensor& prediction = predicted[partners[i]];
       const Tensor actual = files.read_output(folder, partners[i], prediction.shape());
       if (index == 0) run.outputs[row].shape = against_emulation[row].shape = actual.shape();
-      run.outputs[row].statistics.merge(drift_between(expected[i], actual));
-      against_emulation[row++].statistics.merge(drift_between(prediction, actual));
+      run.outputs[row].merge(drift_between(gate, reference.graph.outputs[i].name, expected[i], actual));
+      against_emulation[row++].merge(drift_between(gate, reference.graph.outputs[i].name, prediction, actual));
     }
   }
   return run;
@@ -138,7 +136,7 @@ void add_device_report(Comparison& comparison, const Model& reference, const Var
   if (is_ethos_u) report.left_to_qdq = left_in_float(emulated.emulated->graph);
   if (options.device.has_device()) {
     comparison.runs.push_back(run_device(reference, *emulated.model, {*emulated.emulated, emulated.formats}, samples,
-                                         options, report.against_emulation));
+                                         options, comparison.gate, report.against_emulation));
     if (options.device.runner.empty()) {
       comparison.assumptions.emplace_back("the device ran on the inputs that write-inputs gives with these options");
     } else {

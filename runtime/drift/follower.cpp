@@ -20,7 +20,7 @@ std::unordered_map<std::string_view, const Node*> producers_of(const Graph& grap
 
 TensorDrift with_sums(TensorDrift drift, const RunTally::Sums& sums) {
   drift.shape = sums.shape;
-  drift.statistics = sums.statistics;
+  static_cast<Drift&>(drift) = sums;
   drift.losses = sums.losses;
   return drift;
 }
@@ -160,8 +160,8 @@ RunTally Follower::finish(int64_t sample, const std::vector<Tensor>& reference_o
     RunTally::Sums& sums = tally.outputs.emplace_back(std::exchange(pair++->sums, {}));
     sums.shape = expected.shape();
     if (same_but_for_ones(expected.shape(), actual.shape())) {
-      compared.push_back({drift.partner, expected, actual, measure(expected, actual)});
-      sums.statistics = compared.back().statistics;
+      compared.push_back({variant_.gate.measure(drift.name, expected, actual), drift.partner, expected, actual});
+      static_cast<Drift&>(sums) = compared.back();
       continue;
     }
     std::string message =
@@ -170,8 +170,7 @@ RunTally Follower::finish(int64_t sample, const std::vector<Tensor>& reference_o
     // Where values decide a shape, as a speech model's durations do, another shape is drift and not a wrong model.
     require(executor_.stages_planned() > 1, "{}", message);
     warnings.push_back(message + " under " + variant_.policy.name() + ", which fails the gate");
-    const int64_t count = std::max(expected.size(), actual.size());
-    sums.statistics = {.count = count, .nonfinite_mismatches = std::max<int64_t>(count, 1)};
+    static_cast<Drift&>(sums) = variant_.gate.total_loss(drift.name, std::max(expected.size(), actual.size()));
   }
   if (variant_.after_sample) variant_.after_sample(sample, executor_, compared);
   return tally;

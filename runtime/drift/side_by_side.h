@@ -13,11 +13,10 @@
 namespace pdiff {
 
 /// An output of one sample, in the reference and in a run.
-struct OutputPair {
+struct OutputPair : Drift {
   std::string name;  // the run's own
   Tensor reference;
   Tensor own;
-  kernels::DriftStatistics statistics;
 };
 
 /// A model under a policy.
@@ -30,6 +29,8 @@ struct Variant {
   /// Filled with `emulated`.
   TensorFormats formats;
   std::vector<std::string> warnings;
+  /// It says how each output is measured.
+  Gate gate;
   std::function<void(int64_t sample, const Executor& run, const std::vector<OutputPair>& outputs)> after_sample;
 };
 

@@ -15,7 +15,7 @@ void merge_each(std::vector<T>& items, const std::vector<T>& later) {
 
 void RunTally::Sums::merge(const Sums& later) {
   if (statistics.count == 0) shape = later.shape;
-  statistics.merge(later.statistics);
+  Drift::merge(later);
   losses += later.losses;
 }
 

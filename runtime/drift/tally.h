@@ -12,9 +12,8 @@ namespace pdiff {
 
 /// The sums of one run over some samples.
 struct RunTally {
-  struct Sums {
+  struct Sums : Drift {
     Shape shape;
-    kernels::DriftStatistics statistics;
     kernels::LossCounts losses;
 
     void merge(const Sums& later);

@@ -77,7 +77,7 @@ class Wire {
     (*this)(ruin.output, ruin.sample, ruin.axis, ruin.first, ruin.count, ruin.size, ruin.rms, ruin.collapsed);
   }
   void visit(diagnosis::Symptoms& symptoms) { symptoms.visit_fields(*this); }
-  void visit(RunTally::Sums& sums) { (*this)(sums.shape, sums.statistics, sums.losses); }
+  void visit(RunTally::Sums& sums) { (*this)(static_cast<Drift&>(sums), sums.shape, sums.losses); }
   void visit(RunTally& run) { (*this)(run.seconds, run.operator_seconds, run.outputs, run.tensors); }
   void visit(Tally& tally) {
     (*this)(tally.samples, tally.reference_seconds, tally.shown, tally.runs, tally.symptoms, tally.warnings);

@@ -14,7 +14,8 @@ void set_option(const std::string& names, const Command::Setter& set, const std:
   try {
     set(value);
   } catch (const Error& error) {
-    fail("{}: {}", names.substr(names.rfind(',') + 1), error.what());
+    const std::string long_names = names.substr(names.find("--"));
+    fail("{}: {}", long_names.substr(0, long_names.find(',')), error.what());
   }
 }
 
@@ -72,6 +73,12 @@ void Command::repeated(const std::string& names, const std::string& placeholder,
     return true;
   };
   app_.add_option(names, set_all, help)->type_name(placeholder)->group(group_)->take_all();
+}
+
+void Command::listed(const std::string& names, const std::string& placeholder, const Setter& set,
+                     const std::string& help) {
+  repeated(names, placeholder, set, help);
+  app_.get_options().back()->expected(1, -1)->allow_extra_args();
 }
 
 std::vector<std::vector<std::string>> Command::given(const std::string& group) const {

@@ -33,6 +33,9 @@ class Command {
   /// May be given many times.
   void repeated(const std::string& names, const std::string& placeholder, const Setter& set, const std::string& help);
 
+  /// As `repeated`, and each time it takes all the words up to the next option.
+  void listed(const std::string& names, const std::string& placeholder, const Setter& set, const std::string& help);
+
   /// The options of a group as the user gave them, each as its name and then its value, if it takes one.
   std::vector<std::vector<std::string>> given(const std::string& group) const;
 

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "runtime/drift/compare.h"
 #include "runtime/graph/error.h"
 #include "tools/cli/commands.h"
@@ -7,6 +9,7 @@
 #include "tools/cli/series_options.h"
 #include "tools/report/html.h"
 #include "tools/report/json.h"
+#include "tools/report/markdown.h"
 #include "tools/report/remedy.h"
 #include "tools/report/terminal.h"
 
@@ -18,6 +21,7 @@ struct Arguments {
   std::string candidate;
   std::string json;
   std::string html;
+  std::string markdown;
   CompareOptions options;
   SeriesOptions series;
 };
@@ -35,16 +39,19 @@ Comparison compare_with_progress(const Arguments& arguments) {
 
 int run(const Command& command, const Arguments& arguments) {
   require(!arguments.reference.empty(), "name a model to compare; see --help");
-  require(arguments.json.empty() || arguments.json != arguments.html, "--json and --html cannot both go to '{}'",
-          arguments.json);
+  std::set<std::string> destinations;
+  for (const std::string& path : {arguments.json, arguments.html, arguments.markdown}) {
+    require(path.empty() || destinations.insert(path).second, "two reports cannot both go to '{}'", path);
+  }
   const Comparison comparison = compare_with_progress(arguments);
   // Files travel to other machines, so only the terminal shows the program's path.
   const Invocation portable = invocation_of(command, arguments.reference);
   Invocation local = portable;
   local.program = invoked_as();
-  if (arguments.json != "-" && arguments.html != "-") print(to_text(comparison, local, standard_output_style()));
+  if (!destinations.contains("-")) print(to_text(comparison, local, standard_output_style()));
   if (!arguments.json.empty()) write_report(arguments.json, to_json(comparison, portable));
   if (!arguments.html.empty()) write_report(arguments.html, to_html(comparison, portable));
+  if (!arguments.markdown.empty()) write_report(arguments.markdown, to_markdown(comparison, portable));
   return comparison.passed ? kWithinGate : kBeyondGate;
 }
 
@@ -58,14 +65,15 @@ void add_compare(Command& root) {
   add_policy_options(root, options.policy);
   add_input_options(root, options.inputs);
   add_series_options(root, arguments->series);
+  add_gate_options(root, options.gate);
   root.group("Report");
   root.option(
       "--tensors", "WHICH", [&](const std::string& name) { options.tensors = tensor_scope_named(name); },
       "What is compared: outputs, layers (the default) or all");
   root.flag("--per-layer", options.per_layer, "Also measure each layer's own error, fed the reference's inputs");
-  add_gate_options(root, options.gate);
   root.option("--json", "FILE", arguments->json, "Write the whole report; - is standard output");
   root.option("--html", "FILE", arguments->html, "Write the report as one page, with charts");
+  root.option("--markdown", "FILE", arguments->markdown, "Write a summary for a pull request");
   add_device_options(root, options.device);
   add_machine_options(root);
   root.action([root, arguments] { return run(root, *arguments); });

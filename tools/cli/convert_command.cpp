@@ -29,7 +29,7 @@ Model convert(const Arguments& arguments, const Model& model, PassReport& report
     ProgressBar bar;
     const auto progress = [&](double share) { bar.update(share); };
     for (const std::string& note :
-         calibrate(policy, model, arguments.policy, model, inputs, samples, progress, arguments.verify)) {
+         calibrate(policy, model, arguments.policy, model, inputs, samples, progress, arguments.verifies())) {
       report.note(note);
     }
   }

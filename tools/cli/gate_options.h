@@ -9,7 +9,7 @@
 // What the commands that judge a model share.
 namespace pdiff::cli {
 
-/// --min-sqnr and --min-cosine, which belong in the group "Report".
+/// The group "Gate".
 void add_gate_options(Command& command, Gate& gate);
 
 /// The options that a pasted command must repeat.

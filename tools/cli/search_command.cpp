@@ -120,8 +120,8 @@ void add_search(Command& root) {
                  "Where an interrupted search resumes from; MODEL.search-state.json in this folder by default");
   add_policy_options(command, options.comparison.policy);
   add_input_options(command, options.comparison.inputs);
-  command.group("Report");
   add_gate_options(command, options.comparison.gate);
+  command.group("Report");
   command.option("-o,--output", "FILE", arguments->files.policy, "Write the answer as a policy, for --policy");
   command.option("--output-model", "FILE", options.output_model,
                  "Allow rewrites such as baking RoPE, and write the model there if one helps");

@@ -3,6 +3,7 @@
 #include "runtime/graph/error.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
+#include "tools/cli/gate_options.h"
 #include "tools/cli/options.h"
 #include "tools/report/rewrite.h"
 
@@ -33,8 +34,9 @@ void add_model_and_output(Command& command, WriteArguments& arguments) {
 void add_write_options(Command& command, WriteArguments& arguments) {
   command.flag("--copy-weights", arguments.save.copy_sidecars,
                "Copy a sidecar into the output's folder instead of linking to it");
-  command.flag("--verify", arguments.verify, "Run the result beside the original; exit 1 if their outputs differ");
+  command.flag("--verify", arguments.verify, "Run the result beside the original; exit 1 beyond the gate");
   command.option("--json", "FILE", arguments.json, "Write the report; - is standard output");
+  add_gate_options(command, arguments.verification.gate);
   add_input_options(command, arguments.verification.inputs);
   add_machine_options(command);
 }
@@ -45,7 +47,7 @@ int rewrite_model(const WriteArguments& arguments, const std::function<Model(Mod
   const SavedModel saved = save_model(result, arguments.output, arguments.save);
   done.sidecars = saved.sidecars;
   print_warnings(saved.warnings);
-  if (arguments.verify) {
+  if (arguments.verifies()) {
     done.verification = verify(arguments);
     print_warnings(done.verification->warnings);
   }

@@ -19,11 +19,13 @@ struct WriteArguments {
   bool verify = false;
   /// How `--verify` holds the written file against the original; both run as written unless it names a precision.
   CompareOptions verification;
+
+  bool verifies() const { return verify || verification.gate.is_given(); }
 };
 
 /// MODEL and -o. A command's own options follow these.
 void add_model_and_output(Command& command, WriteArguments& arguments);
-/// --verify, --json, and the input and machine options.
+/// --verify, --json, and the gate, input and machine options.
 void add_write_options(Command& command, WriteArguments& arguments);
 
 /// Loads the model, rewrites and saves it, verifies the file if asked to, and prints. Returns the exit status.

@@ -14,7 +14,8 @@ struct EdgeQuantization;
 struct ExportedGraph;
 struct WrittenInputs;
 
-/// Both add nothing to a comparison without a vendor's recipe or a device.
+/// These give nothing for a comparison without a vendor's recipe or a device.
+std::vector<Table> device_tables(const Comparison& comparison);
 void add_device_text(Page& page, const Comparison& comparison);
 nlohmann::ordered_json device_json(const Comparison& comparison);
 

@@ -11,6 +11,7 @@
 #include "runtime/precision/vendors/pulsar2_config.h"
 #include "tools/report/device.h"
 #include "tools/report/remedy.h"
+#include "tools/report/summary.h"
 
 namespace pdiff {
 namespace {
@@ -39,7 +40,7 @@ std::string change_from(const RecipeVariation& recipe, const RecipeVariation& va
   return variation.float_weights ? "that, if the weights were exact" : name;
 }
 
-void add_variations(Page& page, const std::vector<RecipeVariation>& variations) {
+Table variations_table(const std::vector<RecipeVariation>& variations) {
   const RecipeVariation& recipe = variations.front();
   const bool masks = recipe.clamped_mask_sqnr_db.has_value();
   const auto gain = [](double with, double without) {
@@ -59,11 +60,12 @@ void add_variations(Page& page, const std::vector<RecipeVariation>& variations) 
                     {masks ? format_decibels(row.clamped_mask_sqnr_db.value()) : ""},
                     {row.float_weights ? "Pulsar2 stores them as S8" : remark}});
   }
-  page.line();
-  page.line({{"What each part of the recipe gains", Tone::heading}, {"  in the worst output", Tone::faint}});
-  page.table("<>><", std::move(rows));
+  return {"What each part of the recipe gains", "in the worst output", "<>><", std::move(rows)};
+}
+
+void add_mask_advice(Page& page, const RecipeVariation& recipe) {
   constexpr double kNotableDecibels = 3;
-  if (!masks || *recipe.clamped_mask_sqnr_db - recipe.sqnr_db < kNotableDecibels) return;
+  if (!recipe.clamped_mask_sqnr_db || *recipe.clamped_mask_sqnr_db - recipe.sqnr_db < kNotableDecibels) return;
   page.paragraph(
       {"  "},
       fmt::format("The attention mask sets a scale, which costs {:.0f} dB. `optimize --passes clamp-mask` or "
@@ -72,7 +74,7 @@ void add_variations(Page& page, const std::vector<RecipeVariation>& variations) 
       Tone::warning);
 }
 
-void add_analysis(Page& page, const RunReport& run, const DeviceReport::Pulsar2& pulsar2) {
+Table analysis_table(const RunReport& run, const DeviceReport::Pulsar2& pulsar2) {
   constexpr size_t kFewRows = 5;
   std::vector<const TensorDrift*> shown;
   for (const TensorDrift& tensor : run.tensors.empty() ? run.outputs : run.tensors) shown.push_back(&tensor);
@@ -98,10 +100,8 @@ void add_analysis(Page& page, const RunReport& run, const DeviceReport::Pulsar2&
                     {fmt::format(error_of(tensor).mse() < 1e6 ? fmt::runtime("{:.5f}") : fmt::runtime("{:.5e}"),
                                  error_of(tensor).mse())}});
   }
-  page.line();
-  page.line({{per_layer ? "Precision analysis, PerLayer" : "Precision analysis, EndToEnd", Tone::heading},
-             {cut ? "  the lowest cosines; \"precision_analysis\": true lists all" : "", Tone::faint}});
-  page.table("<<<<<>>", std::move(rows));
+  return {per_layer ? "Precision analysis, PerLayer" : "Precision analysis, EndToEnd",
+          cut ? "the lowest cosines; \"precision_analysis\": true lists all" : "", "<<<<<>>", std::move(rows)};
 }
 
 std::string first_values(std::span<const float> values) {
@@ -112,22 +112,36 @@ std::string first_values(std::span<const float> values) {
 
 }  // namespace
 
-void add_device_text(Page& page, const Comparison& comparison) {
-  if (!comparison.device) return;
+std::vector<Table> device_tables(const Comparison& comparison) {
+  if (!comparison.device) return {};
   const DeviceReport& report = *comparison.device;
+  std::vector<Table> tables;
   if (!report.against_emulation.empty()) {
     Rows rows{headings({"output", "SQNR", "cosine", "max error"})};
     for (const TensorDrift& output : report.against_emulation) {
       rows.push_back({{output.name},
-                      {format_decibels(output.statistics.sqnr_db())},
+                      {figure_of(output)},
                       {fmt::format("{:.6f}", output.statistics.cosine())},
                       {fmt::format("{:.3g}", output.statistics.max_abs_error)}});
     }
-    page.line();
-    page.line({{"The device against the emulation", Tone::heading},
-               {"  in " + comparison.runs[comparison.runs.size() - 2].precision, Tone::faint}});
-    page.table("<>>>", std::move(rows));
+    tables.push_back({"The device against the emulation", "in " + comparison.runs[comparison.runs.size() - 2].precision,
+                      "<>>>", std::move(rows)});
   }
+  if (!report.pulsar2) return tables;
+  tables.push_back(analysis_table(comparison.runs.at(report.pulsar2->run), *report.pulsar2));
+  if (!report.pulsar2->variations.empty()) tables.push_back(variations_table(report.pulsar2->variations));
+  return tables;
+}
+
+void add_device_text(Page& page, const Comparison& comparison) {
+  if (!comparison.device) return;
+  const DeviceReport& report = *comparison.device;
+  for (Table& table : device_tables(comparison)) {
+    page.line();
+    page.line({{table.title, Tone::heading}, {table.remark.empty() ? "" : "  " + table.remark, Tone::faint}});
+    page.table(std::move(table));
+  }
+  if (report.pulsar2 && !report.pulsar2->variations.empty()) add_mask_advice(page, report.pulsar2->variations.front());
   if (report.left_to_qdq) {
     Lines counts;
     for (const auto& [op, count] : *report.left_to_qdq) counts.push_back(fmt::format("{} {}", op, count));
@@ -135,9 +149,6 @@ void add_device_text(Page& page, const Comparison& comparison) {
     page.paragraph({"Left to plain Q/DQ emulation  ", Tone::heading},
                    counts.empty() ? "nothing" : fmt::format("{}", fmt::join(counts, ", ")));
   }
-  if (!report.pulsar2) return;
-  add_analysis(page, comparison.runs.at(report.pulsar2->run), *report.pulsar2);
-  if (!report.pulsar2->variations.empty()) add_variations(page, report.pulsar2->variations);
 }
 
 std::string describe(const EdgeQuantization& edge) {

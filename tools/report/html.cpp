@@ -1,20 +1,22 @@
 #include "tools/report/html.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <list>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
 #include "page.h"
+#include "tools/report/device.h"
 #include "tools/report/remedy.h"
+#include "tools/report/series.h"
 #include "tools/report/summary.h"
-#include "tools/report/text.h"
+#include "tools/report/tables.h"
 
 namespace pdiff {
 namespace {
 
-using Json = nlohmann::json;
 using Places = std::unordered_map<std::string_view, size_t>;
 
 constexpr size_t kMostOutputs = 4;
@@ -64,24 +66,20 @@ Json tensors_json(const RunReport& run, const Gate& gate, const Places& places) 
   for (const TensorDrift& tensor : run.tensors) {
     const kernels::DriftStatistics& drift = tensor.statistics;
     rows.push_back({places.at(tensor.name), decibels(drift.sqnr_db()), drift.cosine(), drift.max_abs_error,
-                    drift.candidate.min, drift.candidate.max, gate.admits(drift),
+                    drift.candidate.min, drift.candidate.max, gate.admits(tensor),
                     drift.nonfinite_mismatches + tensor.losses.clipped + tensor.losses.flushed, casualties_of(tensor)});
   }
   return rows;
 }
 
-Json outputs_json(const RunReport& run, const Gate& gate) {
+Json table_json(const Table& table) {
+  constexpr std::array kClasses{"", "good", "bad", "warn", "", "faint"};  // by tone
   Json rows = Json::array();
-  for (const TensorDrift* output : worst_outputs(run, gate)) {
-    if (rows.size() == kMostOutputs) break;
-    const kernels::DriftStatistics& drift = output->statistics;
-    rows.push_back({{"name", printable(output->name)},
-                    {"sqnr_db", decibels(drift.sqnr_db())},
-                    {"cosine", drift.cosine()},
-                    {"max_abs_error", drift.max_abs_error},
-                    {"admitted", gate.admits(drift)}});
+  for (const std::vector<Cell>& row : table.rows) {
+    Json& cells = rows.emplace_back(Json::array());
+    for (const Cell& cell : row) cells.push_back(Json::array({printable(cell.text), kClasses.at(size_t(cell.tone))}));
   }
-  return rows;
+  return {{"title", table.title}, {"remark", printable(table.remark)}, {"alignment", table.alignment}, {"rows", rows}};
 }
 
 Json findings_json(const std::vector<Finding>& findings, const RunReport& run, const Invocation& invocation,
@@ -144,9 +142,6 @@ Json run_json(const Comparison& comparison, const RunReport& run, const Invocati
   for (const auto& [op, seconds] : run.operator_seconds) operators.push_back(Json::array({printable(op), seconds}));
   return {{"title", printable(title_of(run))},
           {"is_plain", run.precision == "fp32"},
-          {"seconds", run.seconds},
-          {"outputs", outputs_json(run, comparison.gate)},
-          {"more_outputs", run.outputs.size() - std::min(kMostOutputs, run.outputs.size())},
           {"findings", findings_json(run.findings, run, invocation, comparison.samples > 1)},
           {"notes", findings_json(run.notes, run, invocation, false)},
           {"drift_start", run.tensors.empty() ? "" : printable(drift_start_of(run, comparison.gate))},
@@ -163,12 +158,14 @@ std::string to_html(const Comparison& comparison, const Invocation& invocation) 
   Json data{{"passed", comparison.passed},
             {"verdict", printable(verdict_of(comparison))},
             {"min_sqnr_db", comparison.gate.min_sqnr_db ? Json(*comparison.gate.min_sqnr_db) : Json()},
-            {"reference", printable(comparison.reference)},
-            {"reference_seconds", comparison.reference_seconds},
+            {"outputs", table_json(runs_table(comparison, kMostOutputs))},
+            {"tables", Json::array()},
             {"warnings", printable_list(comparison.warnings)},
             {"assumed", printable(assumptions_of(comparison))},
             {"layers", layers_json(comparison, places)}};
   for (const RunReport& run : comparison.runs) data["runs"].push_back(run_json(comparison, run, invocation, places));
+  if (const std::optional<Table> series = series_table(comparison)) data["tables"].push_back(table_json(*series));
+  for (const Table& table : device_tables(comparison)) data["tables"].push_back(table_json(table));
 
   std::string page(kPageBeforeData);
   // Only '<' can end a script element or open a comment in one.

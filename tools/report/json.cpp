@@ -41,14 +41,19 @@ Json finding_json(const Finding& finding, const Remedy& remedy) {
           {"check_command", optional_text(remedy.check)}};
 }
 
-Json run_json(const RunReport& run, const Invocation& invocation) {
+Json run_json(const RunReport& run, const Gate& gate, const Invocation& invocation) {
   const auto convert = [&](const Finding& finding) {
     return finding_json(finding, remedy_for(finding, run, invocation));
+  };
+  const auto output_json = [&](const TensorDrift& output) {
+    Json json = tensor_json(output);
+    json["verdict"] = gate.admits(output) ? "pass" : "fail";
+    return json;
   };
   return {{"model", run.model},
           {"precision", run.precision},
           {"seconds", run.seconds},
-          {"outputs", array_of(run.outputs, tensor_json)},
+          {"outputs", array_of(run.outputs, output_json)},
           {"findings", array_of(run.findings, convert)},
           {"notes", array_of(run.notes, convert)},
           {"unpaired", run.unpaired},
@@ -78,7 +83,20 @@ Json decibels_json(double sqnr) {
 
 Json gate_json(const Gate& gate) {
   const auto bound = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
-  return {{"min_sqnr_db", bound(gate.min_sqnr_db)}, {"min_cosine", bound(gate.min_cosine)}};
+  return {{"min_sqnr_db", bound(gate.min_sqnr_db)},
+          {"min_cosine", bound(gate.min_cosine)},
+          {"atol", gate.atol},
+          {"rtol", gate.rtol},
+          {"max_mismatch", gate.max_mismatch}};
+}
+
+void add_mismatches(Json& json, const Drift& drift) {
+  if (!drift.tolerance) return;
+  json.update({{"labels", drift.tolerance->of_labels},
+               {"atol", drift.tolerance->atol},
+               {"rtol", drift.tolerance->rtol},
+               {"max_mismatch", drift.tolerance->max_mismatch},
+               {"mismatches", drift.mismatches}});
 }
 
 Json tensor_json(const TensorDrift& tensor) {
@@ -108,6 +126,7 @@ Json tensor_json(const TensorDrift& tensor) {
             {"nonfinite_mismatches", statistics.nonfinite_mismatches},
             {"clipped", tensor.losses.clipped},
             {"flushed", tensor.losses.flushed}};
+  add_mismatches(json, tensor);
   if (!tensor.format.empty()) json["format"] = tensor.format;
   if (tensor.scale != 0) json.update({{"scale", tensor.scale}, {"zero_point", tensor.zero_point}});
   if (const auto& own = tensor.own) {
@@ -128,7 +147,8 @@ std::string to_json(const Comparison& comparison, const Invocation& invocation) 
                {"assumptions", comparison.assumptions},
                {"warnings", comparison.warnings},
                {"device", device_json(comparison)},
-               {"runs", array_of(comparison.runs, [&](const RunReport& run) { return run_json(run, invocation); })}});
+               {"runs", array_of(comparison.runs,
+                                 [&](const RunReport& run) { return run_json(run, comparison.gate, invocation); })}});
   add_series(report, comparison);
   return finish(std::move(report));
 }

@@ -7,7 +7,8 @@
 // What the JSON reports share.
 namespace pdiff {
 
-struct Gate;
+class Gate;
+struct Drift;
 struct TensorDrift;
 
 using Json = nlohmann::ordered_json;
@@ -18,6 +19,8 @@ std::string finish(Json report);
 /// JSON has no infinities, and null means an exact match. Total losses get numbers that every comparison rejects.
 Json decibels_json(double sqnr);
 Json tensor_json(const TensorDrift& tensor);
+/// Adds the keys of an output that has a tolerance.
+void add_mismatches(Json& json, const Drift& drift);
 Json gate_json(const Gate& gate);
 
 template <class T, class Convert, class Array = Json>

@@ -6,6 +6,7 @@
 
 #include "tools/report/json.h"
 #include "tools/report/remedy.h"
+#include "tools/report/summary.h"
 
 namespace pdiff {
 namespace {
@@ -30,11 +31,11 @@ void describe_refusals(Page& page, const std::vector<PassReport::Refusal>& refus
 void describe_verification(Page& page, const Comparison& comparison) {
   std::vector<std::string> outputs;
   for (const TensorDrift& output : comparison.runs.back().outputs) {
-    outputs.push_back(fmt::format("{} {}", output.name, format_decibels(output.statistics.sqnr_db())));
+    outputs.push_back(fmt::format("{} {}", output.name, figure_of(output)));
   }
   page.paragraph(comparison.passed ? label("Verified", Tone::good) : label("DIFFERS", Tone::bad),
                  fmt::format("against {}: {} (the gate is {})", comparison.reference, fmt::join(outputs, ", "),
-                             format_decibels(comparison.gate.min_sqnr_db.value_or(0))));
+                             bounds_of(comparison.gate)));
   for (const std::string& assumption : comparison.assumptions)
     page.paragraph(label("Assumed", Tone::faint), assumption, Tone::faint);
 }

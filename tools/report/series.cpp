@@ -15,41 +15,37 @@ using Row = std::vector<Cell>;
 
 /// Null if the run has no tensor of that kind.
 const Series::Output* worst_of(const Series::Run& run, const Gate& gate, bool state) {
-  const auto rank = [&](const Series::Output& o) {
-    return std::pair(gate.admits(o.statistics), o.statistics.sqnr_db());
-  };
   const Series::Output* worst = nullptr;
   for (const Series::Output& output : run.outputs) {
-    if (output.is_state == state && (worst == nullptr || rank(output) < rank(*worst))) worst = &output;
+    if (output.is_state == state && (worst == nullptr || rank_of(output, gate) < rank_of(*worst, gate)))
+      worst = &output;
   }
   return worst;
 }
 
-Cell sqnr_cell(double sqnr_db, bool passed) { return {format_decibels(sqnr_db), passed ? Tone::good : Tone::bad}; }
-
-void add_table(Page& page, std::string_view alignment, std::vector<Row> rows) {
-  for (Cell& heading : rows[0]) heading.tone = Tone::faint;
-  page.table(alignment, std::move(rows));
-  page.line();
+Cell run_cell(const Series::Run& run, const Gate& gate) {
+  const auto worst =
+      std::ranges::min_element(run.outputs, {}, [&](const Drift& output) { return rank_of(output, gate); });
+  return {figure_of(*worst), run.passed ? Tone::good : Tone::bad};
 }
 
-void add_sweep(Page& page, const Comparison& comparison) {
+Table sweep_table(const Comparison& comparison) {
   std::vector<Row> rows{{{comparison.series.axis}}};
   for (const RunReport& run : comparison.runs) rows[0].insert(rows[0].end(), {{title_of(run)}, {}});
   for (const Series::Point& point : comparison.series.points) {
     Row& row = rows.emplace_back(Row{{std::to_string(point.at)}});
     for (const Series::Run& run : point.runs) {
-      row.push_back(sqnr_cell(standing_of(run).second, run.passed));
+      row.push_back(run_cell(run, comparison.gate));
       row.push_back({run.findings.empty() ? "" : std::string(name_of(run.findings[0].kind)), Tone::warning});
     }
   }
   std::string alignment = ">";
   for (size_t run = 0; run < comparison.runs.size(); ++run) alignment += "><";
-  add_table(page, alignment, std::move(rows));
+  return {"Drift against size", "in the worst output", alignment, std::move(rows)};
 }
 
 /// The candidate in full, and the other runs by their least SQNR.
-void add_steps(Page& page, const Comparison& comparison) {
+Table steps_table(const Comparison& comparison) {
   constexpr size_t kMostRows = 32;
   const Series& series = comparison.series;
   const size_t stride = (series.points.size() + kMostRows - 1) / kMostRows;
@@ -64,15 +60,15 @@ void add_steps(Page& page, const Comparison& comparison) {
     for (const bool state : {false, true}) {
       const Series::Output* output = worst_of(point.runs.back(), comparison.gate, state);
       if (output == nullptr) continue;
-      row.insert(row.end(), {{output->name},
-                             sqnr_cell(output->statistics.sqnr_db(), comparison.gate.admits(output->statistics)),
-                             {fmt::format("{:.4f}", output->std_ratio)}});
+      row.insert(row.end(),
+                 {{output->name}, judged_figure(*output, comparison.gate), {fmt::format("{:.4f}", output->std_ratio)}});
     }
     for (size_t run = 0; run + 1 < point.runs.size(); ++run) {
-      row.push_back(sqnr_cell(standing_of(point.runs[run]).second, point.runs[run].passed));
+      row.push_back(run_cell(point.runs[run], comparison.gate));
     }
   }
-  add_table(page, (has_state ? "><>><>>" : "><>>") + std::string(comparison.runs.size() - 1, '>'), std::move(rows));
+  return {"Drift over the steps", "each run feeds itself",
+          (has_state ? "><>><>>" : "><>>") + std::string(comparison.runs.size() - 1, '>'), std::move(rows)};
 }
 
 Json run_json(const Series::Run& run, bool is_step) {
@@ -81,6 +77,7 @@ Json run_json(const Series::Run& run, bool is_step) {
     Json entry{{"name", output.name},
                {"sqnr_db", decibels_json(output.statistics.sqnr_db())},
                {"cosine", output.statistics.cosine()}};
+    add_mismatches(entry, output);
     if (is_step) entry["std_ratio"] = output.std_ratio;
     json[output.is_state ? "states" : "outputs"].push_back(std::move(entry));
   }
@@ -100,9 +97,9 @@ std::string detailed_point(const Series& series) {
   return series.axis.empty() ? fmt::format(" in step {}", at) : fmt::format(" at {}={}", series.axis, at);
 }
 
-void add_series(Page& page, const Comparison& comparison) {
-  if (comparison.series.points.empty()) return;
-  comparison.series.axis.empty() ? add_steps(page, comparison) : add_sweep(page, comparison);
+std::optional<Table> series_table(const Comparison& comparison) {
+  if (comparison.series.points.empty()) return std::nullopt;
+  return comparison.series.axis.empty() ? steps_table(comparison) : sweep_table(comparison);
 }
 
 void add_series(Json& report, const Comparison& comparison) {

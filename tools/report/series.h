@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "runtime/drift/comparison.h"
@@ -12,7 +13,7 @@ namespace pdiff {
 /// " at L=1024" or " in step 8".
 std::string detailed_point(const Series& series);
 
-void add_series(Page& page, const Comparison& comparison);
+std::optional<Table> series_table(const Comparison& comparison);
 /// As "sweep" or "steps".
 void add_series(Json& report, const Comparison& comparison);
 

@@ -1,8 +1,10 @@
 #include "tools/report/summary.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 #include <utility>
 
 #include "tools/report/series.h"
@@ -16,7 +18,55 @@ std::string with_op(const std::string& node, const std::string& op, const std::s
   return name.find(op) != std::string::npos ? name : fmt::format("{} ({})", name, op);
 }
 
+std::vector<std::string> overall_bounds(const Gate& gate) {
+  std::vector<std::string> bounds;
+  if (gate.min_sqnr_db) bounds.push_back(fmt::format("{:g} dB", *gate.min_sqnr_db));
+  if (gate.min_cosine) bounds.push_back(fmt::format("cosine {:g}", *gate.min_cosine));
+  return bounds;
+}
+
+std::string describe(const Tolerance& tolerance) {
+  const std::string bound = tolerance.of_labels && tolerance.atol == 0 && tolerance.rtol == 0
+                                ? "equal ids"
+                                : fmt::format("atol {:g} or rtol {:g}", tolerance.atol, tolerance.rtol);
+  return tolerance.max_mismatch == 0 ? bound : fmt::format("{} in all but {:g}%", bound, 100 * tolerance.max_mismatch);
+}
+
+std::string state_of(const Drift& output) {
+  const kernels::DriftStatistics& statistics = output.statistics;
+  if (statistics.nonfinite_mismatches > 0) {
+    return fmt::format("has {} values that are missing, NaN or infinite on one side only",
+                       statistics.nonfinite_mismatches);
+  }
+  const std::string level = (statistics.error_energy == 0 ? "is " : "is at ") + format_decibels(statistics.sqnr_db());
+  if (output.mismatches == 0) return output.holds_labels() && statistics.error_energy > 0 ? "is near enough" : level;
+  const std::string count = fmt::format("{} values ({:.3g}%)", mismatches_of(output),
+                                        100 * double(output.mismatches) / double(statistics.count));
+  if (output.holds_labels()) return "differs in " + count;
+  return fmt::format(
+      "{}, and {} miss the tolerance{}", level, count,
+      std::isfinite(output.worst_excess) ? fmt::format(", by up to {:.3g} times", output.worst_excess) : "");
+}
+
 }  // namespace
+
+std::string mismatches_of(const Drift& drift) {
+  return drift.tolerance ? fmt::format("{} of {}", drift.mismatches, drift.statistics.count) : "";
+}
+
+std::string figure_of(const Drift& drift) {
+  if (drift.holds_labels()) return mismatches_of(drift) + " differ";
+  const std::string level = format_decibels(drift.statistics.sqnr_db());
+  return drift.mismatches == 0 ? level : fmt::format("{} miss, {}", mismatches_of(drift), level);
+}
+
+Cell judged_figure(const Drift& drift, const Gate& gate) {
+  return {figure_of(drift), gate.admits(drift) ? Tone::good : Tone::bad};
+}
+
+std::pair<bool, double> rank_of(const Drift& output, const Gate& gate) {
+  return {gate.admits(output), output.statistics.sqnr_db()};
+}
 
 std::string title_of(const RunReport& run) {
   if (run.precision == "device") return "the device (" + run.model + ")";
@@ -27,10 +77,8 @@ std::vector<const TensorDrift*> worst_outputs(const RunReport& run, const Gate& 
   std::vector<const TensorDrift*> outputs;
   outputs.reserve(run.outputs.size());
   for (const TensorDrift& output : run.outputs) outputs.push_back(&output);
-  const auto rank = [&](const TensorDrift* t) {
-    return std::pair(gate.admits(t->statistics), t->statistics.sqnr_db());
-  };
-  std::stable_sort(outputs.begin(), outputs.end(), [&](auto* a, auto* b) { return rank(a) < rank(b); });
+  std::stable_sort(outputs.begin(), outputs.end(),
+                   [&](auto* a, auto* b) { return rank_of(*a, gate) < rank_of(*b, gate); });
   return outputs;
 }
 
@@ -54,24 +102,33 @@ std::string assumptions_of(const Comparison& comparison) {
 }
 
 std::string bounds_of(const Gate& gate) {
-  std::string bounds = gate.min_sqnr_db ? fmt::format("{:g} dB", *gate.min_sqnr_db) : "";
-  if (gate.min_cosine) bounds += fmt::format("{}cosine {:g}", bounds.empty() ? "" : " and ", *gate.min_cosine);
-  return bounds;
+  std::vector<std::string> bounds = overall_bounds(gate);
+  for (const bool of_labels : {false, true}) {
+    std::set<std::string> kinds;
+    for (const auto& [name, tolerance] : gate.tolerances()) {
+      if (tolerance.of_labels == of_labels) kinds.insert(describe(tolerance));
+    }
+    if (!kinds.empty()) bounds.push_back(kinds.size() == 1 ? *kinds.begin() : "each output's tolerance");
+  }
+  bounds.erase(std::unique(bounds.begin(), bounds.end()), bounds.end());
+  return fmt::format("{}", fmt::join(bounds, " and "));
+}
+
+std::string bounds_of(const Gate& gate, const Drift& output) {
+  std::vector<std::string> bounds = output.holds_labels() ? std::vector<std::string>() : overall_bounds(gate);
+  if (output.tolerance) bounds.push_back(describe(*output.tolerance));
+  if (bounds.empty()) return fmt::format("{:g} dB", gate.layer_sqnr_db().value_or(0));
+  return fmt::format("{}", fmt::join(bounds, " and "));
 }
 
 std::string verdict_of(const Comparison& comparison) {
   const Gate& gate = comparison.gate;
   const RunReport& run = comparison.runs.back();
   const TensorDrift& output = *worst_outputs(run, gate).front();
-  const kernels::DriftStatistics& statistics = output.statistics;
-  const std::string state =
-      statistics.nonfinite_mismatches > 0
-          ? fmt::format("has {} values that are missing, NaN or infinite on one side only",
-                        statistics.nonfinite_mismatches)
-          : (statistics.error_energy == 0 ? "is " : "is at ") + format_decibels(statistics.sqnr_db());
-  const bool only_a_part = gate.admits_outputs(run) && !gate.admits(run);
+  const bool only_a_part = outputs_pass(run, gate) && !passes(run, gate);
   return fmt::format("{}{}: '{}' {}; the gate is {}{}", title_of(run), detailed_point(comparison.series), output.name,
-                     state, bounds_of(gate), only_a_part ? ", but a part of an output is destroyed" : "");
+                     state_of(output), bounds_of(gate, output),
+                     only_a_part ? ", but a part of an output is destroyed" : "");
 }
 
 std::string layer_name(const std::string& node, const std::string& op, const std::string& scope) {
@@ -91,9 +148,10 @@ std::string drift_start_of(const RunReport& run, const Gate& gate) {
     const Finding& first = run.findings.front();
     return fmt::format("at {}, the first finding", with_op(first.node, first.op, first.scope));
   }
-  if (!run.drift_start) return gate.admits(run) ? "nowhere: the outputs are within the gate" : "in the outputs";
+  if (!run.drift_start) return passes(run, gate) ? "nowhere: the outputs are within the gate" : "in the outputs";
   const TensorDrift& start = run.tensors[*run.drift_start];
-  return fmt::format("at {}, from where it stays beyond the gate: {}", with_op(start.node, start.op, start.scope),
+  return fmt::format("at {}, from where it stays {}: {}", with_op(start.node, start.op, start.scope),
+                     gate.min_sqnr_db || gate.min_cosine ? "beyond the gate" : "below " + bounds_of(gate, start),
                      format_decibels(start.statistics.sqnr_db()));
 }
 

@@ -1,17 +1,28 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "runtime/drift/comparison.h"
+#include "tools/report/text.h"
 
-// The sentences that the terminal and the HTML reports share.
+// The sentences that the terminal, HTML and Markdown reports share.
 namespace pdiff {
 
 /// "dit.onnx in bf16".
 std::string title_of(const RunReport& run);
-/// "40 dB and cosine 0.999".
+/// "40 dB and cosine 0.999", for all outputs or for one.
 std::string bounds_of(const Gate& gate);
+std::string bounds_of(const Gate& gate, const Drift& output);
+/// "3 of 512", or nothing for a tensor without a tolerance.
+std::string mismatches_of(const Drift& drift);
+/// "38.2 dB"; for labels, and where values miss their tolerance, how many do.
+std::string figure_of(const Drift& drift);
+/// The same in the colour of its verdict.
+Cell judged_figure(const Drift& drift, const Gate& gate);
+/// A key that is least for the output to show first.
+std::pair<bool, double> rank_of(const Drift& output, const Gate& gate);
 /// What follows PASS or FAIL.
 std::string verdict_of(const Comparison& comparison);
 /// Those that the gate refuses first, and among those the furthest off.

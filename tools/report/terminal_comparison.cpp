@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 
 #include "runtime/drift/comparison.h"
@@ -9,6 +8,7 @@
 #include "tools/report/remedy.h"
 #include "tools/report/series.h"
 #include "tools/report/summary.h"
+#include "tools/report/tables.h"
 #include "tools/report/terminal.h"
 
 namespace pdiff {
@@ -16,55 +16,11 @@ namespace {
 
 using Rows = std::vector<std::vector<Cell>>;
 
-double sqnr_of(const TensorDrift& tensor) { return tensor.statistics.sqnr_db(); }
-
-Cell sqnr_cell(const TensorDrift& tensor, const Gate& gate) {
-  return {format_decibels(sqnr_of(tensor)), gate.admits(tensor.statistics) ? Tone::good : Tone::bad};
-}
-
-void add_runs(Page& page, const Comparison& comparison) {
-  const bool several = comparison.runs.back().outputs.size() > 1;
-  Rows rows{{{"run"}, {several ? "worst output" : "output"}, {"SQNR"}, {"cosine"}, {"max error"}, {"time"}},
-            {{comparison.reference + " (reference)"}, {}, {}, {}, {}, {format_seconds(comparison.reference_seconds)}}};
-  for (Cell& heading : rows[0]) heading.tone = Tone::faint;
-  for (const RunReport& run : comparison.runs) {
-    const TensorDrift& output = *worst_outputs(run, comparison.gate).front();
-    rows.push_back({{title_of(run)},
-                    {output.name},
-                    sqnr_cell(output, comparison.gate),
-                    {fmt::format("{:.6f}", output.statistics.cosine())},
-                    {fmt::format("{:.3g}", output.statistics.max_abs_error)},
-                    {format_seconds(run.seconds)}});
-  }
-  page.table("<<>>>>", std::move(rows));
-}
-
-std::string family_of(const TensorDrift& tensor) {
-  std::string name = layer_name(tensor.node, tensor.op, tensor.scope);
-  std::erase_if(name, [](unsigned char c) { return std::isdigit(c) != 0; });
-  return name;
-}
-
-/// The worst tensors, with those that differ only in their numbers folded into one row.
 void add_worst_layers(Page& page, const RunReport& run, const Gate& gate, size_t most) {
-  std::vector<const TensorDrift*> ranked;
-  std::map<std::string, int> alike;
-  for (const TensorDrift& tensor : run.tensors) ranked.push_back(&tensor);
-  std::stable_sort(ranked.begin(), ranked.end(), [](auto* a, auto* b) { return sqnr_of(*a) < sqnr_of(*b); });
-  std::erase_if(ranked, [&](const TensorDrift* tensor) { return alike[family_of(*tensor)]++ > 0; });
-  Rows rows;
-  for (const TensorDrift* tensor : ranked) {
-    if (rows.size() == most || tensor->statistics.error_energy + double(tensor->statistics.nonfinite_mismatches) == 0)
-      break;
-    const int others = alike[family_of(*tensor)] - 1;
-    rows.push_back({{rows.empty() ? "worst layers" : ""},
-                    sqnr_cell(*tensor, gate),
-                    {tensor->op},
-                    {layer_name(tensor->node, tensor->op, tensor->scope)},
-                    {others > 0 ? fmt::format("worst of {}", others + 1) : "", Tone::faint},
-                    {casualties_of(*tensor), Tone::warning}});
-  }
-  page.table("<><<<<", std::move(rows));
+  Table table = worst_layers_table(run, gate, most);
+  Rows rows(table.rows.begin() + 1, table.rows.end());
+  for (std::vector<Cell>& row : rows) row.insert(row.begin(), {&row == rows.data() ? "worst layers" : ""});
+  page.table("<" + table.alignment, std::move(rows));
 }
 
 /// The layers that add the most error by themselves, one of each family.
@@ -81,7 +37,7 @@ void add_own_errors(Page& page, const RunReport& run, size_t most) {
                     {format_decibels(sqnr)},
                     {tensor->op},
                     {layer_name(tensor->node, tensor->op, tensor->scope)},
-                    {format_decibels(sqnr_of(*tensor)) + " end to end", Tone::faint}});
+                    {figure_of(*tensor) + " end to end", Tone::faint}});
   }
   if (!rows.empty()) page.table("<><<<", std::move(rows));
 }
@@ -128,12 +84,15 @@ std::string to_text(const Comparison& comparison, const Invocation& invocation, 
   Page page(style);
   page.paragraph(comparison.passed ? Cell{"PASS  ", Tone::good} : Cell{"FAIL  ", Tone::bad}, verdict_of(comparison));
   page.line();
-  add_series(page, comparison);
-  add_runs(page, comparison);
+  if (const std::optional<Table> series = series_table(comparison)) {
+    page.table(*series);
+    page.line();
+  }
+  page.table(runs_table(comparison, 1));
   // An earlier run earns its lines only by trouble.
   std::vector<const RunReport*> detailed;
   for (const RunReport& run : comparison.runs) {
-    if (!run.findings.empty() || (!run.tensors.empty() && (&run == &candidate || !comparison.gate.admits(run)))) {
+    if (!run.findings.empty() || (!run.tensors.empty() && (&run == &candidate || !passes(run, comparison.gate)))) {
       detailed.push_back(&run);
     }
   }

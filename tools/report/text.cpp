@@ -100,6 +100,11 @@ void Page::paragraph(const Cell& label, std::string_view text, Tone tone) {
   }
 }
 
+void Page::table(Table table) {
+  for (Cell& heading : table.rows.front()) heading.tone = Tone::faint;
+  this->table(table.alignment, std::move(table.rows));
+}
+
 void Page::table(std::string_view alignment, std::vector<std::vector<Cell>> rows) {
   constexpr size_t kGap = 2;
   constexpr size_t kNarrowest = 16;

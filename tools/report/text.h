@@ -25,6 +25,14 @@ struct Cell {
   Tone tone = Tone::plain;
 };
 
+/// A table for any kind of report. The first row holds the headings.
+struct Table {
+  std::string title;
+  std::string remark;
+  std::string alignment;  // a '<' or '>' for each column
+  std::vector<std::vector<Cell>> rows;
+};
+
 /// A terminal report under construction. All text passes through `printable`.
 class Page {
  public:
@@ -35,6 +43,8 @@ class Page {
   void paragraph(const Cell& label, std::string_view text, Tone tone = Tone::plain);
   /// `alignment` has a '<' or '>' for each column. If the table is too wide, its widest column loses its beginnings.
   void table(std::string_view alignment, std::vector<std::vector<Cell>> rows);
+  /// Without its title.
+  void table(Table table);
 
   const std::string& text() const { return text_; }
 

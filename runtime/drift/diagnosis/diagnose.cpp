@@ -16,7 +16,7 @@ namespace {
 using namespace diagnosis;
 
 void examine(Examination& examination, const RunReport& run, const DiagnosisOptions& options) {
-  const bool misses_gate = !options.gate.admits_outputs(run);
+  const bool misses_gate = !outputs_pass(run, options.gate);
   const double needed_db = misses_gate ? options.gate.min_sqnr_db.value_or(0) : 0;
   const auto examine_to = [&](Depth depth) {
     examine_angles(examination, depth, needed_db);
@@ -31,7 +31,8 @@ void examine(Examination& examination, const RunReport& run, const DiagnosisOpti
   examine_collapsed_outputs(examination);
   examine_to(Depth::pointed);
 
-  const bool drifts = misses_gate || !Gate{.min_sqnr_db = options.usual_min_sqnr_db}.admits_outputs(run);
+  const bool drifts =
+      misses_gate || least_sqnr_db({run.outputs.begin(), run.outputs.end()}) < options.usual_min_sqnr_db;
   if (examination.has_findings() || (!drifts && examination.symptoms().ruins().empty())) return;
   examine_cancellation(examination, needed_db);
   examine_to(Depth::thorough);
@@ -121,6 +122,7 @@ Measurements run_and_diagnose(const Model& reference, std::vector<Variant> varia
   std::vector<Symptoms> symptoms(variants.size());
   for (size_t i = 0; i < variants.size(); ++i) {
     Variant& variant = variants[i];
+    variant.gate = options.gate;
     if (!variant.partners && variant.model != &reference) {
       variant.partners = std::make_shared<Partners>(pair_tensors(reference.graph, variant.model->graph));
     }

@@ -11,7 +11,7 @@ namespace pdiff::diagnosis {
 std::optional<size_t> find_drift_start(const Graph& reference, const RunReport& run, const Gate& gate) {
   std::unordered_set<std::string> on_path;
   for (const TensorDrift& output : run.outputs) {
-    if (!gate.admits(output.statistics)) on_path.insert(output.name);
+    if (!gate.admits(output)) on_path.insert(output.name);
   }
   if (on_path.empty()) return std::nullopt;
   std::unordered_map<std::string_view, size_t> compared;
@@ -23,7 +23,7 @@ std::optional<size_t> find_drift_start(const Graph& reference, const RunReport& 
     for (const std::string& output : node->outputs) {
       if (!on_path.contains(output)) continue;
       if (const auto found = compared.find(output); found != compared.end()) {
-        if (gate.admits(run.tensors[found->second].statistics)) continue;
+        if (gate.admits(run.tensors[found->second])) continue;
         start = found->second;
       }
       for (std::string& name : names_read_by(*node)) on_path.insert(std::move(name));

@@ -10,14 +10,14 @@ namespace pdiff::searching {
 Proof prove(const Model& reference, Variant variant, const Samples& samples, const std::vector<int64_t>& searched,
             const DiagnosisOptions& options) {
   Proof proof;
-  std::map<std::string, kernels::DriftStatistics> unseen;
+  std::map<std::string, Drift> unseen;
   double worst_db = -INFINITY;
   variant.after_sample = [&](int64_t sample, const Executor&, const std::vector<OutputPair>& outputs) {
     if (std::ranges::count(searched, sample) > 0) return;
     ++proof.held_out;
     for (const OutputPair& output : outputs) {
-      unseen[output.name].merge(output.statistics);
-      const double excess_db = score_of({output.statistics}, options.gate, false).excess_db;
+      unseen[output.name].merge(output);
+      const double excess_db = score_of({output}, options.gate, false).excess_db;
       if (excess_db <= worst_db) continue;
       worst_db = excess_db;
       proof.worst_unseen = sample;
@@ -25,13 +25,13 @@ Proof prove(const Model& reference, Variant variant, const Samples& samples, con
   };
   Measurements measured = run_and_diagnose(reference, {std::move(variant)}, samples, options);
   const RunReport& run = measured.runs.front();
-  std::vector<kernels::DriftStatistics> outputs;
+  std::vector<Drift> outputs;
   outputs.reserve(unseen.size());
   for (const auto& entry : unseen) outputs.push_back(entry.second);
   proof.all = score_of(run, options.gate);
   proof.unseen = score_of(outputs, options.gate, false);
   proof.shortfall_db = std::max(proof.all.excess_db, proof.unseen.excess_db);
-  proof.passed = options.gate.admits(run) && proof.unseen.excess_db <= 0;
+  proof.passed = passes(run, options.gate) && proof.unseen.excess_db <= 0;
   proof.destroys_output = std::ranges::any_of(run.findings, &Finding::destroys_output);
   proof.warnings = std::move(measured.warnings);
   return proof;

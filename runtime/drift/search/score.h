@@ -18,7 +18,7 @@ struct Score {
 };
 
 /// `ruined` says that a part of an output is destroyed, which no SQNR makes up for.
-Score score_of(const std::vector<kernels::DriftStatistics>& outputs, const Gate& gate, bool ruined);
+Score score_of(const std::vector<Drift>& outputs, const Gate& gate, bool ruined);
 Score score_of(const RunReport& run, const Gate& gate);
 
 }  // namespace pdiff::searching

@@ -10,15 +10,6 @@
 #include "runtime/precision/policy_file.h"
 
 namespace pdiff::searching {
-namespace {
-
-/// Where values decide a shape, another shape is a total loss.
-kernels::DriftStatistics drift_of(const Tensor& expected, const Tensor& actual) {
-  if (same_but_for_ones(expected.shape(), actual.shape())) return measure(expected, actual);
-  return {.count = 1, .nonfinite_mismatches = 1};
-}
-
-}  // namespace
 
 Trials::Trials(const Space& space, Exam& exam) : space_(space), exam_(exam) {
   // Smoothing changes weights under their names, and a file's own narrow types are not float32 at a cut.
@@ -34,6 +25,10 @@ Signature Trials::key_of(const Policy& policy) {
     for (size_t sample = 0; sample < exam_.samples.size(); ++sample) {
       for (const Tensor& input : exam_.samples[sample].inputs) setting = combine(setting, fingerprint(input));
       for (const Tensor& output : exam_.expected[sample]) setting = combine(setting, fingerprint(output));
+    }
+    for (const auto& [name, tolerance] : exam_.gate.tolerances()) {
+      setting = combine(setting, signature_of(fmt::format("{} {} {} {}", name, tolerance.atol, tolerance.rtol,
+                                                          tolerance.max_mismatch)));
     }
     setting_ = setting;
   }
@@ -60,7 +55,7 @@ Score Trials::run(const Policy& policy) {
   const PrefixCache::Remainder remainder = cache_.cut(emulate(space_.model(), policy));
   Executor executor(remainder.model);
   std::vector<std::vector<Tensor>> outputs;
-  std::vector<kernels::DriftStatistics> drift(space_.model().graph.outputs.size());
+  std::vector<Drift> drift(space_.model().graph.outputs.size());
   diagnosis::Symptoms symptoms;
   for (size_t sample = 0; sample < exam_.samples.size(); ++sample) {
     std::vector<Tensor> inputs = exam_.samples[sample].inputs;
@@ -71,10 +66,14 @@ Score Trials::run(const Policy& policy) {
     for (size_t i = 0; i < drift.size(); ++i) {
       const Tensor& expected = exam_.expected[sample][i];
       const Tensor actual = std::exchange(own[i], {});
-      const kernels::DriftStatistics statistics = drift_of(expected, actual);
-      drift[i].merge(statistics);
-      if (expected.size() == actual.size())
-        pairs.push_back({space_.model().graph.outputs[i].name, expected, actual, statistics});
+      const std::string& name = space_.model().graph.outputs[i].name;
+      // Where values decide a shape, another shape is a total loss.
+      if (!same_but_for_ones(expected.shape(), actual.shape())) {
+        drift[i].merge(exam_.gate.total_loss(name, 1));
+        continue;
+      }
+      pairs.push_back({exam_.gate.measure(name, expected, actual), name, expected, actual});
+      drift[i].merge(pairs.back());
     }
     if (exam_.guards_parts) symptoms.add(int64_t(sample), executor, pairs);
   }

@@ -5,16 +5,15 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/statistics.h"
 #include "runtime/drift/finding.h"
+#include "runtime/drift/gate.h"
 
 namespace pdiff {
 
 /// Drift against the size of an axis, or against the step of a loop.
 struct Series {
-  struct Output {
+  struct Output : Drift {
     std::string name;
-    kernels::DriftStatistics statistics;
     /// The run's standard deviation over the reference's. Only steps have it.
     double std_ratio = 1;
     bool is_state = false;  // an input after its Euler update

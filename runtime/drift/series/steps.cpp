@@ -140,18 +140,16 @@ class Leader {
 };
 
 /// Adds a step of one loop to a run's tallies, and returns its least SQNR.
-double tally_step(const Graph& graph, const Feedback& feedback, bool euler, const Walker& leader, const Walker& run,
-                  std::vector<Tally>& tallies) {
+double tally_step(const Graph& graph, const Feedback& feedback, const Gate& gate, bool euler, const Walker& leader,
+                  const Walker& run, std::vector<Tally>& tallies) {
   size_t place = 0;
-  double least_db = INFINITY;
+  std::vector<Drift> drifts;
   const auto add = [&](const std::string& name, bool is_state, const Tensor& expected, const Tensor& actual) {
     require(same_but_for_ones(expected.shape(), actual.shape()), "'{}' has shape {} in the reference but {} in a run",
             name, Listed{expected.shape()}, Listed{actual.shape()});
     if (place == tallies.size()) tallies.push_back({.output = {.name = name, .is_state = is_state}});
     Tally& tally = tallies[place++];
-    const kernels::DriftStatistics statistics = measure(expected, actual);
-    least_db = std::min(least_db, statistics.sqnr_db());
-    tally.output.statistics.merge(statistics);
+    tally.output.merge(drifts.emplace_back(gate.measure(name, expected, actual)));
     tally.reference.add(expected);
     tally.own.add(actual);
   };
@@ -161,7 +159,7 @@ double tally_step(const Graph& graph, const Feedback& feedback, bool euler, cons
   for (size_t i = 0; euler && i < run.fed().size(); ++i) {
     add(graph.inputs[feedback.links()[i].input].name, true, leader.fed()[i], run.fed()[i]);
   }
-  return least_db;
+  return least_sqnr_db(drifts);
 }
 
 Series::Run summarize(const std::vector<Tally>& tallies, const Gate& gate) {
@@ -171,7 +169,7 @@ Series::Run summarize(const std::vector<Tally>& tallies, const Gate& gate) {
     if (tally.own.deviation() != tally.reference.deviation()) {
       run.outputs.back().std_ratio = tally.own.deviation() / tally.reference.deviation();
     }
-    run.passed &= gate.admits(tally.output.statistics);
+    run.passed &= gate.admits(tally.output);
   }
   return run;
 }
@@ -186,10 +184,10 @@ void attach(Series series, int64_t later_tokens, Comparison& result) {
     for (size_t i = 0; i < point.runs[run].outputs.size(); ++i) {
       const Series::Output& compounded = point.runs[run].outputs[i];
       if (compounded.is_state) outputs.push_back({.name = compounded.name, .partner = compounded.name});
-      outputs[i].statistics = compounded.statistics;
+      static_cast<Drift&>(outputs[i]) = compounded;
     }
   }
-  result.passed = result.gate.admits(result.runs.back());
+  result.passed = passes(result.runs.back(), result.gate);
   result.series = std::move(series);
 }
 
@@ -232,7 +230,8 @@ Comparison compare_steps(const Model& reference, const Model* candidate, const C
       for (size_t run = 0; run < runs.size(); ++run) {
         if (step == 0) runs[run].restart();
         runs[run].step(expected.inputs(), step);
-        candidate_db = tally_step(reference.graph, feedback, loop.euler, expected, runs[run], tallies[step][run]);
+        candidate_db = tally_step(reference.graph, feedback, lineup.heading.gate, loop.euler, expected, runs[run],
+                                  tallies[step][run]);
       }
       if (candidate_db > worst_db) return;
       worst_db = candidate_db;

@@ -12,8 +12,8 @@ namespace {
 Series::Point point_of(int64_t size, const Comparison& comparison) {
   Series::Point point{.at = size};
   for (const RunReport& run : comparison.runs) {
-    point.runs.push_back({.findings = run.findings, .passed = comparison.gate.admits(run)});
-    for (const TensorDrift& output : run.outputs) point.runs.back().outputs.push_back({output.name, output.statistics});
+    point.runs.push_back({.findings = run.findings, .passed = passes(run, comparison.gate)});
+    for (const TensorDrift& output : run.outputs) point.runs.back().outputs.push_back({output, output.name});
   }
   return point;
 }

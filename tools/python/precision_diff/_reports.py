@@ -75,8 +75,10 @@ class Report(Mapping[str, Any]):
 class Comparison(Report):
     @property
     def sqnr_db(self) -> float:
-        """Of the worst output of the last run, which the verdict is about."""
-        return min(decibels(output["sqnr_db"]) for output in self["runs"][-1]["outputs"])
+        """Of the worst output of the last run, which the verdict is about. Ids count only if there is nothing else."""
+        outputs = self["runs"][-1]["outputs"]
+        numbers = [output for output in outputs if not output.get("labels")]
+        return min(decibels(output["sqnr_db"]) for output in numbers or outputs)
 
     @property
     def findings(self) -> list[dict[str, Any]]:

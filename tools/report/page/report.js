@@ -8,24 +8,16 @@ function unpack() {
   }
 }
 
-function runTable() {
-  const row = (tag, cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
-  const outputRows = (run) =>
-    run.outputs.map((output, index) =>
-      row("td", [
-        index === 0 && [swatch(run), run.title],
-        output.name,
-        html("b", { class: output.admitted ? "good" : "bad" }, decibels(output.sqnr_db)),
-        output.cosine.toFixed(6),
-        figure(output.max_abs_error),
-        index === 0 && seconds(run.seconds),
-      ]));
-  const rest = (run) => (run.more_outputs > 0 ? [row("td", ["", `and ${run.more_outputs} no worse`, "", "", "", ""])] : []);
-  return html("table", {},
-    row("th", ["run", "output", "SQNR", "cosine", "max error", "time"]),
-    row("td", [[swatch(), `${report.reference} (reference)`], "", "", "", "", seconds(report.reference_seconds)]),
-    report.runs.flatMap((run) => [...outputRows(run), ...rest(run)]));
+function table({ alignment, rows }, decorate = () => null) {
+  const cell = (tag, [text, tone], column) =>
+    html(tag, { class: `${alignment[column] === "<" ? "left" : ""} ${tone}` }, tag === "td" && column === 0 && decorate(text), text);
+  return html("table", {}, rows.map((row, index) => html("tr", {}, row.map((entry, column) => cell(index ? "td" : "th", entry, column)))));
 }
+
+const runTable = () => table(report.outputs, (title) => title && swatch(report.runs.find((run) => run.title === title)));
+
+const tableCard = (content) =>
+  html("section", { class: "card" }, html("h2", {}, content.title, " ", html("small", {}, content.remark)), html("div", { class: "scrolls long" }, table(content)));
 
 function commandLine(label, command) {
   const code = html("code", {}, command);
@@ -107,6 +99,7 @@ document.title = `${report.passed ? "PASS" : "FAIL"} ${report.runs.at(-1).title}
 byId("verdict").append(html("span", { class: `badge ${report.passed ? "good" : "bad"}` }, report.passed ? "PASS" : "FAIL"), report.verdict);
 byId("runs").append(runTable());
 byId("findings").append(...findingList());
+byId("tables").append(...report.tables.map(tableCard));
 byId("depth").hidden = report.layers.length === 0;
 if (report.layers.length > 0) byId("depth").append(depthChart());
 byId("tabs").hidden = report.runs.length === 1;
