@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "bench/floats.h"
 #include "kernels/attention.h"
 #include "kernels/depthwise.h"
 #include "kernels/gemm.h"
@@ -14,9 +15,9 @@ namespace {
 using benchmark::State;
 
 /// 8-bit integers, which suit every summation, times `step`.
-std::vector<float> operand(int64_t count, float step = 1) {
+Floats operand(int64_t count, float step = 1) {
   Random random(count);
-  std::vector<float> values(count);
+  Floats values(count);
   for (float& value : values) value = static_cast<float>(random.below(255) - 127) * step;
   return values;
 }
@@ -34,8 +35,8 @@ void time_gemm(State& state, const GemmOptions& options) {
   const int64_t m = state.range(0), n = state.range(1), k = state.range(2);
   const bool transposed = state.range(3) != 0;
   const float step = options.summation.kind == Summation::Kind::exact ? 1 : 0x1p-7F;
-  const std::vector<float> a = operand(m * k, step), b = operand(k * n, step);
-  std::vector<float> c(m * n);
+  const Floats a = operand(m * k, step), b = operand(k * n, step);
+  Floats c(m * n);
   const ConstMatrix weights = transposed ? ConstMatrix{b.data(), 1, k} : ConstMatrix{b.data(), n};
   measure(state, m * n * k, [&] { gemm(m, n, k, {a.data(), k}, weights, c.data(), options); });
 }
@@ -61,9 +62,9 @@ void register_gemm(const char* name, const GemmOptions& options, const std::vect
 void time_attention(State& state) {
   constexpr int64_t kDepth = 64;
   const int64_t heads = state.range(0), queries = state.range(1), keys = state.range(2);
-  const std::vector<float> q = operand(heads * queries * kDepth, 0x1p-6F);
-  const std::vector<float> k = operand(heads * keys * kDepth, 0x1p-6F), v = operand(heads * keys * kDepth);
-  std::vector<float> out(q.size());
+  const Floats q = operand(heads * queries * kDepth, 0x1p-6F);
+  const Floats k = operand(heads * keys * kDepth, 0x1p-6F), v = operand(heads * keys * kDepth);
+  Floats out(std::ssize(q));
   measure(state, 2 * heads * queries * keys * kDepth, [&] {
     attention({1, heads, heads, queries, keys, kDepth, kDepth}, q.data(), k.data(), v.data(), out.data());
   });
@@ -88,8 +89,8 @@ Window window_of(const State& state) {
 void time_convolution(State& state) {
   const Window window = window_of(state);
   const int64_t channels = state.range(0), depth = channels * window.taps();
-  const std::vector<float> image = operand(channels * window.inputs()), filters = operand(channels * depth);
-  std::vector<float> out(channels * window.outputs());
+  const Floats image = operand(channels * window.inputs()), filters = operand(channels * depth);
+  Floats out(channels * window.outputs());
   const auto a = [&](int64_t, Block block, float*) {
     return ConstMatrix{filters.data(), depth}.at(block.row, block.col);
   };
@@ -110,8 +111,8 @@ BENCHMARK(time_convolution)
 void time_depthwise(State& state) {
   const Window window = window_of(state);
   const int64_t channels = state.range(0);
-  const std::vector<float> image = operand(channels * window.inputs()), filters = operand(channels * window.taps());
-  std::vector<float> out(channels * window.outputs());
+  const Floats image = operand(channels * window.inputs()), filters = operand(channels * window.taps());
+  Floats out(channels * window.outputs());
   measure(state, std::ssize(out) * window.taps(), [&] {
     convolve_depthwise({1, channels, 1, window, image.data(), filters.data()}, out.data());
   });

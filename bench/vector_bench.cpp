@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "bench/floats.h"
 #include "kernels/activation.h"
 #include "kernels/norm.h"
 #include "kernels/random.h"
@@ -19,20 +20,12 @@ namespace {
 constexpr Extent kLarge{1356, 1536};
 constexpr Extent kSmall{8, 192};
 
-/// Normal noise, aligned to a cache line as a runtime's tensors are.
-class Noise {
- public:
-  Noise(int64_t count, int seed) : storage_(count + 16) {
-    Random random(seed);
-    for (float& value : storage_) value = static_cast<float>(random.normal());
-    values = std::span(storage_).subspan(-reinterpret_cast<uintptr_t>(storage_.data()) % 64 / sizeof(float), count);
-  }
-
-  std::span<float> values;
-
- private:
-  std::vector<float> storage_;
-};
+Floats noise(int seed) {
+  Random random(seed);
+  Floats values(kLarge.rows * kLarge.cols);
+  for (float& value : values) value = static_cast<float>(random.normal());
+  return values;
+}
 
 struct Operands {
   Extent extent;
@@ -47,10 +40,9 @@ struct Operands {
 void add(const std::string& name, std::initializer_list<Extent> extents, const std::function<void(Operands&)>& kernel) {
   for (const Extent extent : extents) {
     const auto run = [=](benchmark::State& state) {
-      static const Noise x(kLarge.rows * kLarge.cols, 1), other(x.values.size(), 2), y(x.values.size(), 3);
+      static const Floats x = noise(1), other = noise(2), y = noise(3);
       const int64_t count = extent.rows * extent.cols;
-      Operands operands{extent, x.values.first(count), other.values.first(count), y.values.first(count),
-                        std::vector<uint16_t>(count)};
+      Operands operands{extent, x.first(count), other.first(count), y.first(count), std::vector<uint16_t>(count)};
       while (state.KeepRunning()) kernel(operands);
       state.SetItemsProcessed(state.iterations() * count);
     };
@@ -65,6 +57,7 @@ void add_roundings() {
     const std::string name(format.name);
     add("round/" + name, {kLarge, kSmall},
         [=](Operands& o) { round_values(o.x, o.y, Rounding::to(format), &o.losses); });
+    add("round/" + name + "_uncounted", {kLarge}, [=](Operands& o) { round_values(o.x, o.y, Rounding::to(format)); });
     add("round_tile/" + name, {kSmall},
         [=](Operands& o) { round_tile(Rounding::to(format), o.x_tile(), o.y_tile(), o.extent, &o.losses); });
     add("encode/" + name, {kLarge, kSmall}, [=](Operands& o) { encode(o.x, o.codes, format); });

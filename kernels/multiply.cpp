@@ -89,18 +89,13 @@ Tasks plan_tasks(const Product& product, Extent tile, Extent largest) {
   return best;
 }
 
-/// How the source of `b` hands it over.
-struct Supply {
-  bool by_column = false;  // as a weight stored [n, k]
-  bool decoded = false;    // in scratch memory
-};
-
-Supply supply_of(const Product& product) {
+/// Whether `b` lies in memory column by column, as a weight stored [n, k] does.
+bool stored_by_column(const Product& product) {
   constexpr int64_t kFitsCache = 8192;
-  if (product.k * product.n <= kFitsCache) return {};
+  if (product.k * product.n <= kFitsCache) return false;
   float scratch[4];
   const ConstMatrix b = product.b(0, {0, 0, std::min<int64_t>(product.k, 2), std::min<int64_t>(product.n, 2)}, scratch);
-  return {std::abs(b.row_stride) < std::abs(b.col_stride) || product.n == 1, b.data == scratch};
+  return std::abs(b.row_stride) < std::abs(b.col_stride) || product.n == 1;
 }
 
 /// An element may be read many times, and its losses count at the `first`.
@@ -125,7 +120,7 @@ struct Result {
 void multiply_streaming(const Product& product, const BlockMultiplier& multiplier, const Result& result) {
   constexpr int64_t kBlockSize = 16384, kLongestRun = 2048, kFewestRuns = 16;
   const Tasks tasks = plan_tasks(product, {product.m, multiplier.tile().cols}, {product.m, kLongestRun});
-  const bool by_column = supply_of(product).by_column;
+  const bool by_column = stored_by_column(product);
   const int64_t widest = tasks.cols.longest();
   const int64_t depth = multiplier.step_depth(by_column ? kLongestRun : round_up(kBlockSize / widest, kFewestRuns));
   const int64_t width = by_column ? std::min(widest, round_up(kBlockSize / depth, kFewestRuns)) : widest;
@@ -153,13 +148,10 @@ constexpr int64_t kFewRows = 256;
 
 /// The block of `b` that is packed at once.
 Extent packed_block(const Product& product, const BlockMultiplier& multiplier) {
+  // Packing takes much of the time: read long runs.
+  if (product.m <= kFewRows && stored_by_column(product)) return {512, 64};
   // Half of a 512 KiB L2.
-  const Extent large = multiplier.exact() ? Extent{512, 256} : Extent{256, 256};
-  if (product.m > kFewRows) return large;
-  // Packing now takes much of the time: read long runs, and leave room in L2 for a decoded copy.
-  const Supply supply = supply_of(product);
-  if (supply.by_column) return {512, 64};
-  return supply.decoded || product.m <= kFewRows / 4 ? Extent{128, 256} : large;
+  return multiplier.exact() ? Extent{512, 256} : Extent{256, 256};
 }
 
 /// Where a thread's next block of `b` will lie, if the source gave `values` for `block` in place.

@@ -64,8 +64,8 @@ def all_kernels() -> list[Kernel]:
     casts = "n = Cast<to={}>(x) y = Cast<to=1>(n)"
     pair = "q = QuantizeLinear<output_dtype={}>(x, s) {} = DequantizeLinear(q, s)"
     return [
-        Kernel("bf16 rounding", 2, f"round/bf16/{SIZE}", casts.format(16), x, lambda: x.bfloat16().float()),
-        Kernel("fp16 rounding", 2, f"round/fp16/{SIZE}", casts.format(10), x, lambda: x.half().float()),
+        Kernel("bf16 rounding", 2, f"round/bf16_uncounted/{SIZE}", casts.format(16), x, lambda: x.bfloat16().float()),
+        Kernel("fp16 rounding", 2, f"round/fp16_uncounted/{SIZE}", casts.format(10), x, lambda: x.half().float()),
         Kernel(
             "U16 Q/DQ",
             3,

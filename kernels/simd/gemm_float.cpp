@@ -20,7 +20,7 @@ struct Reading {
       Floats some[kAtOnce];
       PDIFF_UNROLL
       for (int i = 0; i < kAtOnce; ++i) some[i] = vectors[first + i];
-      round_vectors(rounder, some, tally);
+      round_vectors(rounder, some, some, tally);
       PDIFF_UNROLL
       for (int i = 0; i < kAtOnce; ++i) vectors[first + i] = some[i];
     }

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <type_traits>
-
 #include "kernels/format_bits.h"
 #include "kernels/simd/loops.h"
 
-// A rounder has a `quick` path, which says where it holds, and a `careful` one with the same bits there. Losses are
+// A rounder has a `careful` path, and may have a `quick` one that says where it gives the same bits. Losses are
 // judged against `source`, which is x before any scaling.
 namespace pdiff::kernels::PDIFF_ISA {
 
@@ -202,19 +200,15 @@ class IntegerRounder {
     return shifted;
   }
 
-  static constexpr bool kQuickFlushes = true;
-
-  PDIFF_INLINE QuickRounding quick(Floats x) const {
-    const Floats rounded = round_even(x);
-    return {rounded + Floats(0.0F), (rounded >= min_) & (rounded <= max_)};
-  }
-
+  /// It has no quick path, since clipping is common where a quantizer stands in for a ReLU.
   PDIFF_INLINE Floats careful(Floats x, Floats source, auto& tally) const {
     const Floats rounded = round_even(x);
     const Floats clamped = lesser_of(greater_of(rounded, min_), max_);
-    tally.count_flushed(rounded, source);
-    // Zeros pad the end of a row, so they never count, even where the range lacks zero.
-    tally.count_clipped(and_not(~(source == Floats(0.0F)), rounded == clamped), source);
+    if (tally.is_wanted()) {
+      tally.count_flushed(rounded, source);
+      // Zeros pad the end of a row, so they never count, even where the range lacks zero.
+      if (!all(rounded == clamped)) tally.count_clipped(and_not(~(source == Floats(0.0F)), rounded == clamped), source);
+    }
     return clamped + Floats(0.0F);
   }
 
@@ -224,44 +218,41 @@ class IntegerRounder {
 };
 
 struct NoRounder {
-  static constexpr bool kQuickFlushes = false;
-
-  PDIFF_INLINE static QuickRounding quick(Floats x) { return {x, Mask(true)}; }
   PDIFF_INLINE static Floats careful(Floats x, Floats /*source*/, auto& /*tally*/) { return x; }
 };
 
-template <class Rounder>
-PDIFF_INLINE Floats round_vector(const Rounder& rounder, Floats x, Floats source, auto& tally) {
-  const QuickRounding rounded = rounder.quick(x);
-  if (!all(rounded.holds)) [[unlikely]]
-    return rounder.careful(x, source, tally);
-  if (Rounder::kQuickFlushes && tally.is_wanted()) tally.count_flushed(rounded.value, source);
-  return rounded.value;
-}
-
 /// Rounds vectors in place, with one test for all of them.
 template <int count, class Rounder>
-PDIFF_INLINE void round_vectors(const Rounder& rounder, Floats (&x)[count], auto& tally) {
-  if constexpr (std::is_same_v<Rounder, NoRounder>) return;
-  Floats rounded[count];
-  Mask holds(true);
-  PDIFF_UNROLL
-  for (int i = 0; i < count; ++i) {
-    const QuickRounding quick = rounder.quick(x[i]);
-    rounded[i] = quick.value;
-    holds = i == 0 ? quick.holds : holds & quick.holds;
-  }
-  if (all(holds)) [[likely]] {
-    if (Rounder::kQuickFlushes && tally.is_wanted()) {
-      PDIFF_UNROLL
-      for (int i = 0; i < count; ++i) tally.count_flushed(rounded[i], x[i]);
+PDIFF_INLINE void round_vectors(const Rounder& rounder, Floats (&x)[count], const Floats (&sources)[count],
+                                auto& tally) {
+  if constexpr (requires { Rounder::kQuickFlushes; }) {
+    Floats rounded[count];
+    Mask holds(true);
+    PDIFF_UNROLL
+    for (int i = 0; i < count; ++i) {
+      const QuickRounding quick = rounder.quick(x[i]);
+      rounded[i] = quick.value;
+      holds = i == 0 ? quick.holds : holds & quick.holds;
     }
-    PDIFF_UNROLL
-    for (int i = 0; i < count; ++i) x[i] = rounded[i];
-  } else {
-    PDIFF_UNROLL
-    for (int i = 0; i < count; ++i) x[i] = rounder.careful(x[i], x[i], tally);
+    if (all(holds)) [[likely]] {
+      if (Rounder::kQuickFlushes && tally.is_wanted()) {
+        PDIFF_UNROLL
+        for (int i = 0; i < count; ++i) tally.count_flushed(rounded[i], sources[i]);
+      }
+      PDIFF_UNROLL
+      for (int i = 0; i < count; ++i) x[i] = rounded[i];
+      return;
+    }
   }
+  PDIFF_UNROLL
+  for (int i = 0; i < count; ++i) x[i] = rounder.careful(x[i], sources[i], tally);
+}
+
+template <class Rounder>
+PDIFF_INLINE Floats round_vector(const Rounder& rounder, Floats x, Floats source, auto& tally) {
+  Floats one[] = {x};
+  round_vectors(rounder, one, {source}, tally);
+  return one[0];
 }
 
 /// Calls `put(index, rounded, lanes)` with each `value(index, lanes)` along a row.
@@ -273,7 +264,7 @@ inline void round_row(int64_t count, const Rounder& rounder, auto& tally, Value 
     Floats x[kVectors];
     PDIFF_UNROLL
     for (int i = 0; i < kVectors; ++i) x[i] = value(done + i * kLanes, Whole{});
-    round_vectors(rounder, x, tally);
+    round_vectors(rounder, x, x, tally);
     PDIFF_UNROLL
     for (int i = 0; i < kVectors; ++i) put(done + i * kLanes, x[i], Whole{});
   }

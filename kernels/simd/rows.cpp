@@ -68,22 +68,30 @@ PDIFF_KERNEL void normalize_rows(const NormOptions& options, bool centre, const 
   const float* scale = options.scale.empty() ? nullptr : options.scale.data();
   const float* shift = options.shift.empty() ? nullptr : options.shift.data();
   const auto width = static_cast<float>(extent.cols);
+  // A row's first sum: of its values for their mean, or else already of their squares.
+  const auto first_term = [&](const float* at, auto lanes) {
+    const Floats value = load(at, lanes);
+    return centre ? value : value * value;
+  };
+  float sum =
+      extent.rows > 0 ? sum_row(extent.cols, [&](int64_t i, auto lanes) { return first_term(x + i, lanes); }) : 0;
   for (int64_t row = 0; row < extent.rows; ++row, x += extent.cols, y += extent.cols) {
-    const Floats mean(centre ? sum_row(extent.cols, [&](int64_t i, auto lanes) { return load(x + i, lanes); }) / width
-                             : 0.0F);
-    const float energy = sum_row(extent.cols, [&](int64_t i, auto lanes) {
+    const Floats mean(centre ? sum / width : 0.0F);
+    const auto square = [&](int64_t i, auto lanes) {
       const Floats deviation = load(x + i, lanes) - mean;
       return deviation * deviation;
-    });
+    };
+    const float energy = centre ? sum_row(extent.cols, square) : sum;
     const Floats inverse(1 / __builtin_sqrtf(energy / width + options.epsilon));
+    // Summing the next row while this one is written keeps both directions of the memory bus busy.
     const float* next = row + 1 < extent.rows ? x + extent.cols : x;
-    for_each_stripe(extent.cols, [&](int stripe, int64_t i, auto lanes) {
-      // Reading the next row while this one is written keeps both directions of the memory bus busy.
-      if (stripe == 0) __builtin_prefetch(next + i);
+    sum = sum_row(extent.cols, [&](int64_t i, auto lanes) {
+      const Floats term = first_term(next + i, lanes);
       Floats value = (load(x + i, lanes) - mean) * inverse;
       if (scale != nullptr) value = value * load(scale + i, lanes);
       if (shift != nullptr) value = value + load(shift + i, lanes);
       store(y + i, value, lanes);
+      return term;
     });
   }
 }

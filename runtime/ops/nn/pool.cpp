@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kernels/depthwise.h"
+#include "kernels/workspace.h"
 #include "runtime/graph/convert.h"
 #include "runtime/ops/nn/support.h"
 #include "runtime/ops/nn/window.h"
@@ -57,13 +58,32 @@ void add_windows(const Window& window, const Tensor& x, Tensor& y) {
                               y.values<float>().data());
 }
 
+void max_windows(const Window& window, const Tensor& x, Tensor& y) {
+  const std::vector<TapRectangle> rectangles = tap_rectangles(window);
+  const kernels::WindowAxis& width = window.axes[2];
+  for_each_channel(y.size() / window.outputs(), window.inputs(), [&](int64_t channel) {
+    const float* image = x.values<float>().data() + channel * window.inputs();
+    float* result = y.values<float>().data() + channel * window.outputs();
+    std::fill_n(result, window.outputs(), -std::numeric_limits<float>::infinity());
+    const kernels::WorkspaceOf<float> scratch(window.outputs());
+    for (const TapRectangle& rectangle : rectangles) {
+      const kernels::Matrix taps{scratch.data(), rectangle.extent.cols};
+      const kernels::Matrix maxima{result + rectangle.output, width.output};
+      kernels::copy_tile({image + rectangle.input, window.axes[1].stride * width.input, width.stride}, taps,
+                         rectangle.extent);
+      kernels::binary_tile(BinaryOp::max, maxima, taps, maxima, rectangle.extent);
+    }
+  });
+}
+
 Value pooled(ReduceOp reduce, Value x, const Window& window, const Shape& shape) {
   require(is_float(x.dtype()), "cannot pool {}", name_of(x.dtype()));
   return prim::compute({x}, {x.dtype(), shape}, [=](std::span<const Tensor> in, std::span<Tensor> out) {
-    constexpr int64_t kMostConvolvedTaps = 256;  // beyond that, skipping the padding matters more
+    constexpr int64_t kMostVectorizedTaps = 256;  // beyond that, skipping the padding matters more
     const bool sums = reduce == ReduceOp::sum;
-    if (sums && in[0].dtype() == DType::f32 && window.taps() <= kMostConvolvedTaps)
-      return add_windows(window, in[0], out[0]);
+    if (in[0].dtype() == DType::f32 && window.taps() <= kMostVectorizedTaps) {
+      return (sums ? add_windows : max_windows)(window, in[0], out[0]);
+    }
     visit_float(in[0].dtype(), [&]<class T>(T) {
       fold_windows<T>(window, in[0], out[0], sums ? 0 : -std::numeric_limits<T>::infinity(),
                       sums ? add_run<T> : max_run<T>);

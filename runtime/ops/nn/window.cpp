@@ -162,6 +162,24 @@ void for_each_run(const kernels::Window& window, FunctionRef<void(const Run&)> v
   }
 }
 
+std::vector<TapRectangle> tap_rectangles(const kernels::Window& window) {
+  const auto& [depth, height, width] = window.axes;
+  std::array<std::vector<Run>, 3> runs;
+  for (size_t i = 0; i < runs.size(); ++i) list_runs(window.axes[i], 0, window.axes[i].output, runs[i]);
+  std::vector<TapRectangle> rectangles;
+  for (const Run& planes : runs[0]) {
+    for (int64_t z = 0; z < planes.count; ++z) {
+      for (const Run& rows : runs[1]) {
+        const int64_t output = ((planes.output + z) * height.output + rows.output) * width.output;
+        const int64_t input = ((planes.input + z * depth.stride) * height.input + rows.input) * width.input;
+        for (const Run& run : runs[2])
+          rectangles.push_back({output + run.output, input + run.input, {rows.count, run.count}});
+      }
+    }
+  }
+  return rectangles;
+}
+
 void for_each_channel(int64_t count, int64_t work_per_channel, FunctionRef<void(int64_t)> body) {
   constexpr int64_t kWorkPerTask = 16384;
   kernels::parallel_for(count, 1 + kWorkPerTask / (work_per_channel + 1), [&](int64_t begin, int64_t end) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "kernels/function_ref.h"
 #include "kernels/patches.h"
@@ -35,6 +36,15 @@ struct Run {
 
 /// Visits every run of one channel. Each output meets its taps in order.
 void for_each_run(const kernels::Window& window, FunctionRef<void(const Run&)> visit);
+
+/// The outputs of one channel whose tap lies inside it, as rectangles of their last two axes.
+struct TapRectangle {
+  int64_t output = 0;
+  int64_t input = 0;
+  kernels::Extent extent;
+};
+
+std::vector<TapRectangle> tap_rectangles(const kernels::Window& window);
 
 /// Calls `body` for each of `count` channels, on all threads.
 void for_each_channel(int64_t count, int64_t work_per_channel, FunctionRef<void(int64_t)> body);
