@@ -78,6 +78,8 @@ void raise_node(Network& network, Vertex& vertex, int version) {
     if (applies && crosses(node, moved.version, version)) move_to_input(network, vertex, moved);
   }
   if (changed("Scatter", 11)) node.op = "ScatterElements";
+  // From 13 on, onnx 1.22's checker fails on the operator's own default.
+  if (node.is("MeanVarianceNormalization") && !node.has("axes")) node.set("axes", std::vector<int64_t>{0, 2, 3});
   if (changed("RoiAlign", 16)) node.set("coordinate_transformation_mode", std::string("output_half_pixel"));
   if (changed("Split", 18) && vertex.in(1) == nullptr) node.set("num_outputs", std::ssize(vertex.outputs));
   if (changed("GridSample", 20) && node.get_string("mode", "").starts_with("bi")) {
