@@ -113,9 +113,10 @@ Lineup line_up(const Model& reference, const Model* candidate, const CompareOpti
         "the reference {} is itself narrower than float32, and its own error is not measured", reference.path));
   }
 
-  // Pulsar2's table has a row for each operator, also for those that we fuse.
-  const TensorScope scope =
-      options.policy.pulsar2 && options.tensors == TensorScope::layers ? TensorScope::all : options.tensors;
+  // Pulsar2's table and own errors have a row for each operator, also for those that we fuse.
+  const TensorScope scope = (options.policy.pulsar2 || per_layer) && options.tensors == TensorScope::layers
+                                ? TensorScope::all
+                                : options.tensors;
   const double usual_db = default_min_sqnr(std::min({reference_bits, candidate_bits, policy.narrowest_bits()}));
   result.gate.fit(reference.graph, usual_db);
   return {models, std::move(variants), usual_db, std::move(result), policy, scope, per_layer};
