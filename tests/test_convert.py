@@ -123,7 +123,13 @@ BRANCH = "g () => (float[4,64] {0}) {{ s{0} = Mul(h, w) {0} = Add(s{0}, x) }}"
 )
 def test_subgraphs_and_mixed_types(body, precision, tmp_path):
     model = parse_model(f"g (float[4,64] x) => (float[4,64] y) {{ {body} }}", w=X[::-1], c=np.bool_(True))
-    converted(model, {"x": X}, tmp_path, "--precision", precision)
+    island = ["--keep-fp32", "If"] if precision == "u8" and "If" in body else []
+    converted(model, {"x": X}, tmp_path, "--precision", precision, *island)
+
+
+def test_a_default_that_the_checker_cannot_expand_is_written_out(tmp_path):
+    model = parse_model("g (float[2,2,8,8] x) => (float[2,2,8,8] y) { y = MeanVarianceNormalization(x) }", 9)
+    converted(model, {"x": X.reshape(2, 2, 8, 8)}, tmp_path, "--precision", "u8")
 
 
 @pytest.mark.parametrize(

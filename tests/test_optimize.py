@@ -252,6 +252,36 @@ def test_a_subgraph_is_optimized_and_keeps_what_it_captures(tmp_path, rng):
     result.assert_same({"x": x}, {"x": -x})
 
 
+MERGED = """h = Neg(x)  y = If(cached) <
+    then_branch = t () => (float[B, T, 8] y) { [step] late = Mul(h, w)  y = Exp(late) },
+    else_branch = e () => (float[B, T, 8] y) {
+        [step] late = Add(h, w)  [sum] total = ReduceSum<keepdims=0>(late)  flag = Less(total, zero)  y = If(flag) <
+            then_branch = a () => (float[B, T, 8] p) { p = Sin(late) },
+            else_branch = b () => (float[B, T, 8] q) { q = Cos(late) }> }>
+    late = Abs(y)  z = Add(late, x)"""
+
+
+@pytest.mark.parametrize("cached", [0, 1])
+def test_freezing_an_input_leaves_one_branch_with_its_names(cached, tmp_path, rng):
+    model = model_of(MERGED, "float[B, T, 8] x, bool[1] cached", "float[B, T, 8] z")
+    result = optimize(model, tmp_path, "--freeze", f"cached={cached}", "--verify")
+    assert [value.name for value in result.model.graph.input] == ["x"]
+    nodes = {node.name: node for node in result.model.graph.node}
+    assert nodes["step"].op_type == ("Mul" if cached else "Add")
+    assert cached or nodes["sum"].output == ["total"]
+    for x in (floats(rng, 2, 3, 8) + 9, floats(rng, 2, 3, 8) - 9):
+        expected = ReferenceEvaluator(model).run(None, {"x": x, "cached": np.array([cached], bool)})[0]
+        assert sqnr_db(expected, result.run({"x": x})[0]) > 110
+
+
+@pytest.mark.parametrize(
+    ("frozen", "message"), [("cache=1", "no input"), ("cached=2", "cannot hold"), ("x=0", "with --dim")]
+)
+def test_what_cannot_be_frozen_is_refused(frozen, message, tmp_path):
+    source = save(model_of(MERGED, "float[B, T, 8] x, bool[1] cached", "float[B, T, 8] z"), tmp_path)
+    assert message in pdiff("optimize", source, "-o", tmp_path / "out.onnx", "--freeze", frozen, status=2).stderr
+
+
 def is_valid(model, feeds):
     """onnxruntime accepts a -1 beside an empty axis, which ONNX leaves undefined."""
     try:

@@ -376,6 +376,50 @@ def test_a_layers_own_error_leaves_out_what_came_before(tmp_path):
     assert found["a"]["own"]["sqnr_db"] == found["a"]["sqnr_db"]
 
 
+def test_own_errors_include_products_that_run_fused(tmp_path):
+    onnx.save(graph("p = MatMul(x, w) y = Add(p, b)", w=W, b=W[0]), tmp_path / "model.onnx")
+    np.savez(tmp_path / "x.npz", x=X)
+    found = tensors(report(tmp_path / "model.onnx", "--inputs", tmp_path / "x.npz", "--weights", "int8", "--per-layer"))
+    assert found["p"]["own"]["mse"] == pytest.approx(np.mean((X @ symmetric(W, axis=0) - X @ W) ** 2), rel=1e-3)
+
+
+def choice(then, otherwise, result="y", name=""):
+    """An If whose branches assign to OUT."""
+    first, second = (
+        f"g () => (float[] {result}{i}) {{ {body.replace('OUT', f'{result}{i}')} }}"
+        for i, body in enumerate([then, otherwise])
+    )
+    return f"{name} {result} = If<then_branch = {first}, else_branch = {second}>(c)"
+
+
+LAYER, MOVE = "OUT = MatMul(x, w)", "OUT = Identity(x)"
+SCALED = ["--precision u16", "--precision fp8 --linear-only", "--weights int4", "--precision mxfp8"]
+
+
+@pytest.mark.parametrize("command", ["", "run", "convert -o out.onnx"])
+@pytest.mark.parametrize("options", SCALED)
+@pytest.mark.parametrize("layer", [LAYER, choice(MOVE, LAYER, "z") + " OUT = Identity(z)"], ids=["flat", "nested"])
+def test_a_subgraph_is_never_left_unquantized_in_silence(layer, options, command, tmp_path):
+    onnx.save(graph(choice(MOVE, layer, name="[pick]"), w=W, c=np.bool_(False)), tmp_path / "model.onnx")
+    outputs = ["--outputs", "out.npz"] if command == "run" else []
+    message = pdiff(*command.split(), "model.onnx", *options.split(), *outputs, status=2, cwd=tmp_path).stderr
+    assert "inside the If 'pick', which holds the MatMul" in message
+    assert "--keep-fp32 'pick'" in message
+    assert [file.name for file in tmp_path.iterdir()] == ["model.onnx"]
+
+
+@pytest.mark.parametrize("options", SCALED)
+def test_a_subgraph_can_be_kept_in_float32(options, tmp_path):
+    body = choice(LAYER, LAYER, name="[pick]")
+    y = emulated(tmp_path, body, *options.split(), "--keep-fp32", "pick", w=W, c=np.bool_(True))
+    np.testing.assert_allclose(y, X @ W, atol=1e-4)
+
+
+def test_a_subgraph_that_only_moves_values_needs_no_scales(tmp_path):
+    y = emulated(tmp_path, choice("OUT = Transpose(x)", MOVE), "--precision", "u8", c=np.bool_(True))
+    np.testing.assert_array_equal(y, affine(X).T)
+
+
 @pytest.mark.parametrize(("options", "gate"), [(["u16"], 14), (["u16", "--weights", "s16"], 26), (["mxfp8"], 14)])
 def test_the_gate_follows_the_narrowest_format(options, gate):
     result = report(DIT / "dit_bf16.onnx", "--dim", "L=8", "--tensors", "outputs", "--precision", *options)

@@ -78,6 +78,14 @@ def test_subgraphs_are_rounded_too(tmp_path):
     np.testing.assert_array_equal(emulated(tmp_path, body, w=W, c=np.bool_(True))["y"], r(r(r(X) * r(W)) + r(X)))
 
 
+def test_a_linear_layer_in_a_subgraph_may_have_its_weight_outside(tmp_path):
+    branch = "g () => (float[] {0}) {{ {0} = MatMul(x, w) }}"
+    body = f"y = If<then_branch = {branch.format('a')}, else_branch = {branch.format('b')}>(c)"
+    w = np.eye(X.shape[-1], dtype=np.float32) * np.float32(1.1)
+    actual = emulated(tmp_path, body, "--precision", "bf16", "--linear-only", w=w, c=np.bool_(True))["y"]
+    np.testing.assert_array_equal(actual, r(X) @ r(w))
+
+
 def test_declared_types_round_as_written(tmp_path):
     body = "h = Cast<to=10>(x) a = Mul(h, w) b = Add(a, h) y = Cast<to=1>(b)"
     x, w = X.astype(np.float16), W.astype(np.float16)

@@ -144,6 +144,7 @@ Ranges measure_ranges(const Model& model, const Policy& policy, const Samples& s
 std::vector<std::string> calibrate(Policy& policy, const Model& model, const PolicyOptions& options,
                                    const Model& reference, const InputOptions& inputs, const Samples& judged,
                                    const Progress& progress, bool runs_judged) {
+  require_no_scales_in_subgraphs(model.graph, policy);
   if (!policy.needs_ranges() || policy.ranges) return {};
   const std::vector<std::string>& paths = options.calibration;
   const auto files = std::ranges::count_if(paths, is_ranges_file);

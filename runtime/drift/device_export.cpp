@@ -15,6 +15,7 @@
 #include "runtime/io/npy.h"
 #include "runtime/io/raw_tensor.h"
 #include "runtime/passes/optimize.h"
+#include "runtime/precision/rounding_plan.h"
 #include "runtime/precision/vendors/pulsar2_policy.h"
 #include "runtime/precision/vendors/pulsar2_writer.h"
 
@@ -104,6 +105,7 @@ ExportedGraph export_graph(const Model& model, const Policy& policy, const std::
   PassReport report;
   Model fixed = optimize(std::move(named), passes, report);
   name_nodes(fixed.graph);
+  require_no_scales_in_subgraphs(fixed.graph, policy);
   exported.nodes_before = report.nodes_before;
   exported.nodes_after = report.nodes_after;
   const WrittenConfig config = write_pulsar2_config(fixed, policy, {.model = "model.onnx"});

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "runtime/drift/calibration.h"
+#include "runtime/graph/node_kind.h"
 #include "runtime/passes/optimize.h"
 
 namespace pdiff {
@@ -17,10 +18,13 @@ double worst_sqnr(const RunReport& run) {
   return worst;
 }
 
-Policy varied(Policy policy, const RecipeVariation& variation) {
+Policy varied(Policy policy, const Graph& graph, const RecipeVariation& variation) {
   if (!variation.float_layers) {
     policy.keep_fp32.clear();
     std::erase_if(policy.rules, makes_island);
+    for (const Node& node : graph.nodes) {  // scales cannot go there
+      if (has_subgraphs(node)) policy.keep_fp32.push_back(node.label());
+    }
   }
   if (!variation.smoothing) policy.smoothing.reset();
   if (variation.float_weights) policy.defaults.weights = NumberFormat{};
@@ -44,7 +48,7 @@ std::vector<RecipeVariation> vary_recipe(const Model& reference, const Variant& 
   PolicyOptions calibration = options.policy;
   calibration.save_ranges.clear();
   const auto measure = [&](const Model& model, const RecipeVariation& variation) {
-    Variant variant{&model, varied(recipe.policy, variation)};
+    Variant variant{&model, varied(recipe.policy, model.graph, variation)};
     if (has_samples) variant.policy.ranges.reset();
     calibrate(variant.policy, model, calibration, reference, options.inputs, samples);
     return worst_sqnr(run_side_by_side(reference, {variant}, samples, TensorScope::outputs).runs.at(0));

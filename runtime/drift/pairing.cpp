@@ -11,6 +11,7 @@
 #include "runtime/drift/signature.h"
 #include "runtime/ops/core/registry.h"
 #include "runtime/ops/core/types.h"
+#include "runtime/precision/stored_tensors.h"
 
 namespace pdiff {
 namespace {
@@ -26,15 +27,14 @@ struct Side {
   explicit Side(const Graph& graph) : graph(graph), types(infer_element_types(graph)) {
     tensors.reserve(types.size());
     for (const ValueInfo& input : graph.inputs) tensors[input.name].varies = true;
+    const std::unordered_set<std::string_view> unvarying = find_unvarying(graph);
     for (const Node& node : graph.nodes) {
-      bool varies = false;
       for (const std::string& input : node.inputs) {
         if (node.is("Shape") || node.is("Size")) break;
-        varies |= tensors[input].varies;
         tensors[input].readers.push_back(&node);
       }
       for (const std::string& output : node.outputs) {
-        if (!output.empty()) tensors[output] = {0, &node, varies};
+        if (!output.empty()) tensors[output] = {0, &node, !unvarying.contains(output)};
       }
     }
   }

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "runtime/graph/convert.h"
+#include "runtime/graph/node_kind.h"
 #include "runtime/passes/core/inference.h"
 #include "runtime/passes/core/operators.h"
 #include "runtime/passes/rules/rules.h"
@@ -16,23 +17,11 @@ using namespace passes;
 
 constexpr double kHuge = 9984;  // 10000 in bf16
 
-bool is_softmax_input(const Use& use) {
-  const Node& node = use.vertex->node;
-  if (node.is("Softmax") || node.is("LogSoftmax")) return true;
-  if (node.op == "Attention") return use.input == (node.domain.empty() ? 3 : 5);
-  return node.op == "MultiHeadAttention" && use.input == 5;
-}
+bool is_softmax_input(const Use& use) { return takes_scores(use.vertex->node, use.input); }
 
-/// Whether a huge value in this input comes out huge.
 bool passes_on(const Use& use) {
   const Vertex& vertex = *use.vertex;
-  if (vertex.is("Where")) return use.input > 0;
-  if (vertex.is_any({"ScatterND", "ScatterElements", "Pad"})) return use.input != 1;
-  if (vertex.is_any({"Add", "Sub", "Sum", "Mul", "Min", "Max"})) return true;
-  const bool keeps_floats =
-      (is_cast(vertex) && is_float(vertex.out()->dtype)) || is_quantizer(vertex) || is_dequantizer(vertex);
-  return use.input < moved_inputs(vertex) ||
-         (use.input == 0 && (keeps_floats || vertex.is_any({"Trilu", "Clip", "Div"})));
+  return hands_on_mask(vertex.node, use.input) && (!is_cast(vertex) || is_float(vertex.out()->dtype));
 }
 
 /// The tensors whose values go into a softmax with no layer between.
@@ -165,6 +154,21 @@ Outcome clamp(Network& network, const Mask& mask, double value) {
 }
 
 }  // namespace
+
+bool takes_scores(const Node& node, size_t input) {
+  if (is_any(node, {"Softmax", "LogSoftmax"})) return true;
+  if (node.op == "Attention") return input == (node.domain.empty() ? 3 : 5);
+  return (node.op == "MultiHeadAttention" && input == 5) || (node.op == "GroupQueryAttention" && input == 10);
+}
+
+bool hands_on_mask(const Node& node, size_t input) {
+  if (node.is("Where")) return input > 0;
+  if (is_any(node, {"ScatterND", "ScatterElements", "Pad"})) return input != 1;
+  if (is_any(node, {"Add", "Sub", "Sum", "Mul", "Min", "Max"}) || input < moved_inputs(node)) return true;
+  if (node.is("Cast")) return is_float(dtype_from_onnx(node.get_int("to", 1)));
+  return input == 0 && (is_any(node, {"CastLike", "Trilu", "Clip", "Div"}) || node.op.ends_with("QuantizeLinear") ||
+                        node.op.ends_with("DequantizeLinear"));
+}
 
 std::vector<Rule> passes::mask_rules(double value) {
   return {

@@ -20,6 +20,11 @@ struct MaskConstant {
   std::string obstacle;  // why clamp-mask would leave it; empty if it would not
 };
 
+/// Whether this input is the scores of a softmax, or what a fused attention adds to them.
+bool takes_scores(const Node& node, size_t input);
+/// Whether a huge value in this input comes out huge.
+bool hands_on_mask(const Node& node, size_t input);
+
 /// Of the graph without its subgraphs.
 std::vector<MaskConstant> find_mask_constants(const Graph& graph);
 

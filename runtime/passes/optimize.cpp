@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "runtime/graph/convert.h"
 #include "runtime/graph/error.h"
 #include "runtime/passes/core/dot.h"
 #include "runtime/passes/opset.h"
@@ -35,6 +36,26 @@ void fix_dims(Graph& graph, const std::map<std::string, int64_t>& dims) {
       }
     }
   }
+}
+
+void freeze_input(Graph& graph, const std::string& name, double value) {
+  constexpr int64_t kMostElements = 1 << 24;
+  const auto input = std::ranges::find(graph.inputs, name, &ValueInfo::name);
+  require(input != graph.inputs.end(), "--freeze {}: the model has no input of that name", name);
+  require(input->dtype != DType::undefined && input->dims, "--freeze {}: it declares no numeric type and shape", name);
+  Shape shape;
+  for (const Dim& dim : input->dims.value()) {
+    require(dim.size.has_value(), "--freeze {}: fix its free sizes with --dim", name);
+    shape.push_back(dim.size.value());
+  }
+  require(element_count(shape) <= kMostElements, "--freeze {}: it has over {} elements", name, kMostElements);
+  Tensor exact(DType::f64, shape);
+  std::ranges::fill(exact.values<double>(), value);
+  const Tensor typed = convert(exact, input->dtype);
+  require(is_float(input->dtype) || to_doubles(typed) == to_doubles(exact), "--freeze {}: {} cannot hold {}", name,
+          name_of(input->dtype), value);
+  graph.initializers.emplace(name, Weight(typed));
+  graph.inputs.erase(input);
 }
 
 std::vector<RuleGroup> all_groups(int newest_opset, double mask_value) {
@@ -87,6 +108,7 @@ Model optimize(Model model, const OptimizeOptions& options, PassReport& report) 
   require(options.mask_value < 0, "the mask value must be negative");
   report.begin(model);
   fix_dims(model.graph, options.dims);
+  for (const auto& [name, value] : options.frozen) freeze_input(model.graph, name, value);
   const std::vector<RuleGroup> groups = all_groups(reachable_opset(model.graph, options.opset), options.mask_value);
   std::vector<RuleGroup> chosen;
   chosen.reserve(options.passes.size());

@@ -15,6 +15,8 @@ struct OptimizeOptions {
   std::vector<std::string> passes{"simplify", "fuse"};
   /// Free sizes of the inputs that become fixed.
   std::map<std::string, int64_t> dims;
+  /// Inputs that become constants, filled with these values.
+  std::map<std::string, double> frozen;
   /// No operator is emitted that needs a newer version. The model's own is raised only as far as one needs it.
   int opset = 23;
   /// What clamp-mask adds to a hidden score.
@@ -23,7 +25,8 @@ struct OptimizeOptions {
   std::string dot_folder;
 };
 
-/// Rewrites the model into one with the same inputs and outputs. Changed weights are computed when they are read.
+/// Rewrites the model into one with the same outputs and unfrozen inputs. Changed weights are computed when they are
+/// read.
 Model optimize(Model model, const OptimizeOptions& options, PassReport& report);
 
 /// The mask value that suits a precision as `--precision` spells it: 16-bit floats hold a safer one than the others.

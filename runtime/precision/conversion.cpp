@@ -9,6 +9,7 @@
 #include "runtime/passes/opset.h"
 #include "runtime/precision/graph_builder.h"
 #include "runtime/precision/narrow_types.h"
+#include "runtime/precision/rounding_plan.h"
 #include "runtime/precision/stored_tensors.h"
 
 namespace pdiff {
@@ -97,6 +98,7 @@ int newest_useful_opset(const Model& model) {
 
 Emulation convert_model(const Model& model, Policy policy, bool keep_io_types) {
   require(policy.emulates(), "there is nothing to convert: name a narrow --precision or a --policy");
+  require_no_scales_in_subgraphs(model.graph, policy);
   policy.view = Policy::View::file;
   Emulation result = plan_emulation(model, policy);
   Graph& graph = result.model.graph;

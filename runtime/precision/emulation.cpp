@@ -29,16 +29,15 @@ bool sums_products(const Node& node) {
 
 class Rewriter {
  public:
-  Rewriter(const Graph& graph, const ElementTypes& types, const Policy& policy, Emulation& notes,
-           const Formats* outer = nullptr)
+  Rewriter(const Graph& graph, const ElementTypes& types, const RoundingPlan& plan, const Policy& policy,
+           Emulation& notes, bool nested)
       : source_(graph),
-        types_(types),
         policy_(policy),
         notes_(notes),
-        plan_(graph, types, policy, outer),
+        plan_(plan),
         builder_(graph),
-        versions_(builder_, plan_, types, policy, notes.warnings, outer != nullptr),
-        isolated_(policy.view == Policy::View::per_layer && outer == nullptr) {}
+        versions_(builder_, plan, types, policy, notes.warnings, nested),
+        isolated_(policy.view == Policy::View::per_layer && !nested) {}
 
   Graph rewrite() {
     for (ValueInfo& input : builder_.graph.inputs) {
@@ -73,18 +72,13 @@ class Rewriter {
   }
 
   void rewrite_subgraphs(size_t index, Node& node) {
-    const Formats& formats = plan_.formats(index);
+    if (plan_.role(index) != RoundingPlan::Role::narrow && !policy_.defaults.activation_format().is_exact()) return;
     for (Attribute& attribute : node.attributes) {
       auto* subgraph = std::get_if<Subgraph>(&attribute.value);
-      if (subgraph == nullptr || plan_.role(index) == RoundingPlan::Role::indexing) continue;
-      if (policy_.quantizes() && !std::exchange(warned_of_subgraphs_, true)) {
-        notes_.warnings.push_back(fmt::format(
-            "formats with scales are not applied inside subgraphs such as that of '{}', so their error is left out",
-            node.label()));
-      }
-      if (plan_.role(index) != RoundingPlan::Role::narrow && !policy_.defaults.activation_format().is_exact()) continue;
-      const ElementTypes types = infer_element_types(**subgraph, source_.nodes[index], types_);
-      *subgraph = std::make_shared<const Graph>(Rewriter(**subgraph, types, policy_, notes_, &formats).rewrite());
+      const RoundingPlan::Inner* inner = subgraph != nullptr ? plan_.inner(index, *subgraph) : nullptr;
+      if (inner == nullptr) continue;
+      *subgraph = std::make_shared<const Graph>(
+          Rewriter(*inner->source, inner->types, inner->plan, policy_, notes_, true).rewrite());
     }
   }
 
@@ -119,14 +113,12 @@ class Rewriter {
   }
 
   const Graph& source_;
-  const ElementTypes& types_;
   const Policy& policy_;
   Emulation& notes_;
-  RoundingPlan plan_;
+  const RoundingPlan& plan_;
   GraphBuilder builder_;
   Versions versions_;
   bool isolated_;
-  bool warned_of_subgraphs_ = false;
 };
 
 int narrowest_bits(const Graph& graph, const ElementTypes& types) {
@@ -165,7 +157,8 @@ Emulation plan_emulation(const Model& model, const Policy& policy) {
   }
   const ElementTypes types = infer_element_types(model.graph);
   Emulation result{.warnings = warnings_about(policy)};
-  Rewriter rewriter(model.graph, types, policy, result);
+  const RoundingPlan plan(model.graph, types, policy);
+  Rewriter rewriter(model.graph, types, plan, policy, result, false);
   result.model = {model.path, rewriter.rewrite(), model.opsets, model.origin};
   result.formats = rewriter.take_formats();
   if (policy.device_arithmetic && policy.view != Policy::View::file && policy.view != Policy::View::weights_only) {

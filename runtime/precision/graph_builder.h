@@ -1,19 +1,12 @@
 #pragma once
 
 #include <string>
-#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
-#include "runtime/graph/graph.h"
+#include "runtime/graph/rename.h"
 
 namespace pdiff {
-
-using Renames = std::unordered_map<std::string, std::string>;
-
-/// Changes every mention of the tensors, in subgraphs too.
-void rename_tensors(Node& node, const Renames& renames);
-void rename_tensors(Graph& graph, const Renames& renames);
 
 /// Drops the nodes and initializers that no output needs.
 void remove_unused(Graph& graph);

@@ -4,7 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "runtime/ops/core/registry.h"
+#include "runtime/graph/error.h"
 #include "runtime/passes/patterns.h"
 
 namespace pdiff {
@@ -50,13 +50,17 @@ bool has_roundable_type(const ElementTypes& types, const std::string& tensor) {
 }
 
 RoundingPlan::RoundingPlan(const Graph& graph, const ElementTypes& types, const Policy& policy, const Formats* outer)
-    : graph_(graph), types_(types), scheme_(policy.scheme), stored_(graph), fused_group_(graph.nodes.size()) {
+    : graph_(graph),
+      types_(types),
+      scheme_(policy.scheme),
+      stored_(graph),
+      fused_group_(graph.nodes.size()),
+      unvarying_(find_unvarying(graph)) {
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     for (const std::string& output : graph.nodes[index].outputs) producers_.emplace(output, index);
   }
   assign_formats(policy, outer);
   if (policy.keep_casts) find_after_casts();
-  find_unvarying();
   find_indexing();
   find_fused(policy.scheme);
   find_made();
@@ -71,7 +75,13 @@ void RoundingPlan::assign_formats(const Policy& policy, const Formats* outer) {
   for (const Rule& rule : policy.rules) {
     for (const size_t index : select_nodes(graph_, rule.selector)) formats_[index].override_with(rule.formats);
   }
-  for (const size_t index : select_nodes(graph_, {.globs = policy.keep_fp32})) formats_[index] = {};
+  for (const Formats& formats : formats_)
+    kept_whole_.push_back(formats.activation_format().is_exact() && !defaults.activation_format().is_exact());
+  for (const size_t index : select_nodes(graph_, {.globs = policy.keep_fp32})) {
+    formats_[index] = {};
+    kept_whole_[index] = true;
+  }
+  if (outer != nullptr) asked_ = formats_;
   for (size_t index = 0; index < formats_.size(); ++index) {
     Formats& formats = formats_[index];
     const Node& node = graph_.nodes[index];
@@ -140,17 +150,6 @@ void RoundingPlan::find_after_casts() {
     }
     const bool widens = node.is("Cast") && node.get_int("to", 0) == static_cast<int64_t>(DType::f32);
     if (widens || (follows_cast && !mixes)) roles_[index] = Role::after_cast;
-  }
-}
-
-void RoundingPlan::find_unvarying() {
-  for (const auto& entry : graph_.initializers) unvarying_.insert(entry.first);
-  for (const Node& node : graph_.nodes) {
-    const auto unvarying = [&](const std::string& name) { return unvarying_.contains(name); };
-    if (is_any(node, {"Shape", "Size"}) ||
-        (!draws_random_values(node) && std::ranges::all_of(names_read_by(node), unvarying))) {
-      unvarying_.insert(node.outputs.begin(), node.outputs.end());
-    }
   }
 }
 
@@ -237,20 +236,84 @@ void RoundingPlan::settle(const std::string& name, const std::optional<NumberFor
   if (tensor.as_output) tensor.named = takes(*tensor.as_output, tensor.held) ? tensor.held : *tensor.as_output;
 }
 
+RoundingPlan::Inner::Inner(Subgraph subgraph, const Node& owner, const RoundingPlan& outer, const Policy& policy,
+                           const Formats& formats)
+    : source(std::move(subgraph)),
+      graph(with_outer_weights(source, outer.stored_)),
+      types(infer_element_types(*source, owner, outer.types_)),
+      plan(graph, types, policy, &formats) {}
+
 /// What only islands within the node's subgraphs read stays exact.
-void RoundingPlan::want_captured(size_t index, const Policy& policy) {
+void RoundingPlan::plan_subgraphs(size_t index, const Policy& policy) {
   const Node& node = graph_.nodes[index];
   const NumberFormat format = without_groups(formats_[index].activation_format());
   for (const Attribute& attribute : node.attributes) {
     const auto* subgraph = std::get_if<Subgraph>(&attribute.value);
     if (subgraph == nullptr) continue;
-    const ElementTypes types = infer_element_types(**subgraph, node, types_);
-    const RoundingPlan inner(**subgraph, types, policy, &formats_[index]);
+    std::shared_ptr<const Inner> inner;
+    if (!kept_whole_[index]) {
+      inner =
+          std::make_shared<const Inner>(*subgraph, node, *this, policy, (asked_.empty() ? formats_ : asked_)[index]);
+      inner_.emplace(index, inner);
+    }
     for (const std::string& name : captured_names(node)) {
       if (!is_roundable(name)) continue;
-      tensors_.at(name).wanted.push_back(!format.is_scaled() && inner.held_in(name).is_exact() ? kExact : format);
+      const bool exact = !inner || (!format.is_scaled() && inner->plan.held_in(name).is_exact());
+      tensors_.at(name).wanted.push_back(exact ? kExact : format);
     }
   }
+}
+
+const RoundingPlan::Inner* RoundingPlan::inner(size_t node, const Subgraph& subgraph) const {
+  for (auto [entry, end] = inner_.equal_range(node); entry != end; ++entry) {
+    if (entry->second->source == subgraph) return entry->second.get();
+  }
+  return nullptr;
+}
+
+/// Nodes that only move values need no scales of their own: what enters and leaves the subgraph has them.
+bool RoundingPlan::computes_with_scales(size_t index) const {
+  const Node& node = graph_.nodes[index];
+  const Formats& formats = asked_[index];
+  const auto is_activation = [&](const std::string& name) { return is_roundable(name) && !stored_.is_fixed(name); };
+  if (roles_[index] == Role::indexing || inner_.contains(index) || keeps_range(node) ||
+      is_any(node, {"Concat", "ConstantOfShape"}) || std::ranges::none_of(node.outputs, is_activation)) {
+    return false;
+  }
+  return formats.activation_format().is_scaled() || formats.output.value_or(kExact).is_scaled() ||
+         (stored_.weight_input(node) && formats.weight_format().is_scaled());
+}
+
+const Node* RoundingPlan::first_unscaled_within(size_t node) const {
+  for (auto [entry, end] = inner_.equal_range(node); entry != end; ++entry) {
+    const RoundingPlan& plan = entry->second->plan;
+    for (size_t index = 0; index < plan.graph_.nodes.size(); ++index) {
+      if (plan.computes_with_scales(index)) return &plan.graph_.nodes[index];
+      if (const Node* deeper = plan.first_unscaled_within(index)) return deeper;
+    }
+  }
+  return nullptr;
+}
+
+void RoundingPlan::require_no_scales_in_subgraphs() const {
+  for (size_t index = 0; index < graph_.nodes.size(); ++index) {
+    const Node* unscaled = first_unscaled_within(index);
+    if (unscaled == nullptr) continue;
+    const Node& owner = graph_.nodes[index];
+    fail(
+        "formats with scales cannot be applied inside the {} '{}', which holds the {} '{}': {}leave it unquantized "
+        "with --keep-fp32 '{}'",
+        owner.op, owner.label(), unscaled->op, unscaled->label(),
+        owner.is("If") ? "choose a branch first with `optimize --freeze INPUT=VALUE` or `optimize --dim NAME=N`, or "
+                       : "",
+        owner.label());
+  }
+}
+
+void require_no_scales_in_subgraphs(const Graph& graph, const Policy& policy) {
+  if (!policy.quantizes() || std::ranges::none_of(graph.nodes, has_subgraphs)) return;
+  const ElementTypes types = infer_element_types(graph);
+  RoundingPlan(graph, types, policy).require_no_scales_in_subgraphs();
 }
 
 /// Readers come first, so that a weight's Transpose or Cast can follow the island that alone reads it.
@@ -284,7 +347,7 @@ void RoundingPlan::find_held(const Policy& policy) {
       if (!is_roundable(name) || is_index_input(node, input) || is_fused_edge(index, name)) continue;
       tensors_.at(name).wanted.push_back(wanted_by(index, input));
     }
-    want_captured(index, policy);
+    plan_subgraphs(index, policy);
   }
   for (const auto& entry : tensors_) {
     if (producer(entry.first) == nullptr) settle(entry.first, std::nullopt);

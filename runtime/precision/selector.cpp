@@ -3,11 +3,13 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <optional>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "runtime/graph/error.h"
 #include "runtime/graph/suggest.h"
+#include "runtime/precision/stored_tensors.h"
 #include "runtime/precision/structures.h"
 
 namespace pdiff {
@@ -164,9 +166,13 @@ class Matcher {
 
 void match_nested(Matcher& matcher, const Graph& graph) {
   matcher.match(graph);
+  std::optional<StoredTensors> stored;
   for (const Node& node : graph.nodes) {
     for (const Attribute& attribute : node.attributes) {
-      if (const auto* subgraph = std::get_if<Subgraph>(&attribute.value)) match_nested(matcher, **subgraph);
+      const auto* subgraph = std::get_if<Subgraph>(&attribute.value);
+      if (subgraph == nullptr) continue;
+      if (!stored) stored.emplace(graph);
+      match_nested(matcher, with_outer_weights(*subgraph, *stored));
     }
   }
 }

@@ -32,10 +32,6 @@ Graph with_own_weights(Graph graph) {
 
 }  // namespace
 
-bool is_any(const Node& node, std::initializer_list<std::string_view> ops) {
-  return std::ranges::any_of(ops, [&](std::string_view op) { return node.is(op); });
-}
-
 bool is_product(const Node& node) {
   return node.inputs.size() >= 2 && is_any(node, {"MatMul", "Gemm", "Conv", "ConvTranspose"});
 }
@@ -51,6 +47,19 @@ std::vector<std::string> data_read_by(const Node& node) {
     if (!node.inputs[input].empty() && !is_index_input(node, input)) names.push_back(node.inputs[input]);
   }
   return names;
+}
+
+std::unordered_set<std::string_view> find_unvarying(const Graph& graph) {
+  std::unordered_set<std::string_view> unvarying;
+  for (const auto& entry : graph.initializers) unvarying.insert(entry.first);
+  const auto is_unvarying = [&](const std::string& name) { return unvarying.contains(name); };
+  for (const Node& node : graph.nodes) {
+    if (is_any(node, {"Shape", "Size"}) ||
+        (!draws_random_values(node) && std::ranges::all_of(names_read_by(node), is_unvarying))) {
+      unvarying.insert(node.outputs.begin(), node.outputs.end());
+    }
+  }
+  return unvarying;
 }
 
 StoredTensors::StoredTensors(const Graph& graph) : graph_(graph) {
@@ -87,6 +96,14 @@ std::optional<size_t> StoredTensors::weight_input(const Node& node) const {
   if (is_fixed(node.inputs[1])) return 1;
   if (is_any(node, {"MatMul", "Gemm"}) && is_fixed(node.inputs[0]) && is_matrix(node.inputs[0])) return 0;
   return std::nullopt;
+}
+
+Graph with_outer_weights(const Subgraph& subgraph, const StoredTensors& outer) {
+  Graph copy = *subgraph;
+  for (const std::string& name : captured_names({.attributes = {{"", subgraph}}})) {
+    if (outer.is_fixed(name)) copy.initializers.emplace(name, outer.value(name));
+  }
+  return copy;
 }
 
 Weight computed_weight(const Graph& graph, const std::string& name,

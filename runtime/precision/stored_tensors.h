@@ -1,27 +1,31 @@
 #pragma once
 
 #include <functional>
-#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "runtime/graph/graph.h"
+#include "runtime/graph/node_kind.h"
 
 namespace pdiff {
 
 /// Marks a node of ours whose result counts as stored if its inputs do.
 inline constexpr std::string_view kStoredAttribute = "pdiff.stored";
 
-bool is_any(const Node& node, std::initializer_list<std::string_view> ops);
 /// MatMul, Gemm, Conv or ConvTranspose.
 bool is_product(const Node& node);
 /// Whether the node takes this input only as a shape, an axis or an index.
 bool is_index_input(const Node& node, size_t input);
 /// What a node reads for its values.
 std::vector<std::string> data_read_by(const Node& node);
+
+/// The tensors that do not vary with the inputs' values, though they may with their shapes. The graph must outlive
+/// them.
+std::unordered_set<std::string_view> find_unvarying(const Graph& graph);
 
 /// A graph's initializers and Constants, however they are rearranged or cast.
 class StoredTensors {
@@ -48,6 +52,9 @@ class StoredTensors {
   const Graph& graph_;
   std::unordered_map<std::string, Entry> tensors_;
 };
+
+/// A copy of a subgraph that has the weights which it reads from the graph around it as its own initializers.
+Graph with_outer_weights(const Subgraph& subgraph, const StoredTensors& outer);
 
 /// A tensor that depends on initializers alone, computed whenever it is read, in its declared type.
 Weight computed_weight(const Graph& graph, const std::string& name,

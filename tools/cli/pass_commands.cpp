@@ -58,6 +58,13 @@ void add_optimize(Command& root) {
   command.option(
       "--passes", "A,B", [&](const std::string& text) { options.passes = parse_list(text); },
       "Of simplify, fuse and clamp-mask, or single rules; simplify,fuse by default");
+  command.repeated(
+      "--freeze", "NAME=VALUE",
+      [&options, &verified = arguments->verification.inputs](const std::string& text) {
+        const auto [name, value] = parse_assignment(text);
+        verified.values[name] = options.frozen[name] = parse_number(value);
+      },
+      "Make an input a constant, such as use_cache_branch=0 to keep one branch of a merged decoder");
   command.option(
       "--opset", "N", [&](const std::string& text) { options.opset = static_cast<int>(parse_integer(text, 1, 1000)); },
       "The newest opset that a fused operator may need; 23 by default");

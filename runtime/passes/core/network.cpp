@@ -1,12 +1,13 @@
 #include "runtime/passes/core/network.h"
 
 #include <algorithm>
-#include <unordered_set>
 #include <utility>
 
 #include "runtime/graph/convert.h"
 #include "runtime/graph/error.h"
+#include "runtime/graph/node_kind.h"
 #include "runtime/graph/order.h"
+#include "runtime/graph/rename.h"
 #include "runtime/ops/core/builder.h"
 #include "runtime/passes/core/inference.h"
 
@@ -15,16 +16,18 @@ namespace {
 
 constexpr int64_t kLongestBias = 1 << 16;
 
-void collect_subgraph_names(const Node& node, std::unordered_set<std::string>& names) {
+using NameCounts = std::unordered_map<std::string, int>;
+
+void count_subgraph_names(const Node& node, NameCounts& counts) {
   for (const Attribute& attribute : node.attributes) {
     const auto* subgraph = std::get_if<Subgraph>(&attribute.value);
     if (subgraph == nullptr) continue;
-    for (const ValueInfo& input : (*subgraph)->inputs) names.insert(input.name);
-    for (const auto& entry : (*subgraph)->initializers) names.insert(entry.first);
+    for (const ValueInfo& input : (*subgraph)->inputs) ++counts[input.name];
+    for (const auto& entry : (*subgraph)->initializers) ++counts[entry.first];
     for (const Node& inner : (*subgraph)->nodes) {
-      names.insert(inner.name);
-      names.insert(inner.outputs.begin(), inner.outputs.end());
-      collect_subgraph_names(inner, names);
+      ++counts[inner.name];
+      for (const std::string& output : inner.outputs) ++counts[output];
+      count_subgraph_names(inner, counts);
     }
   }
 }
@@ -83,24 +86,19 @@ Vertex* Wire::made_by(std::string_view op) const {
   return producer != nullptr && producer->is(op) ? producer : nullptr;
 }
 
-bool Vertex::is_any(std::initializer_list<std::string_view> ops) const {
-  return node.domain.empty() && std::ranges::find(ops, node.op) != ops.end();
-}
+bool Vertex::is_any(std::initializer_list<std::string_view> ops) const { return pdiff::is_any(node, ops); }
 
 bool Vertex::has_one_result() const {
   return std::none_of(outputs.begin() + 1, outputs.end(), [](const Wire* wire) { return wire->is_used(); });
 }
 
-bool Vertex::has_subgraphs() const {
-  return std::ranges::any_of(node.attributes,
-                             [](const Attribute& a) { return std::holds_alternative<Subgraph>(a.value); });
-}
+bool Vertex::has_subgraphs() const { return pdiff::has_subgraphs(node); }
 
 /// What a graph has in common with its subgraphs.
 struct Network::Shared {
   Network* root = nullptr;
   Symbols symbols;
-  std::unordered_set<std::string> names;  // beyond the root's tensors
+  NameCounts names;  // beyond the root's tensors, with how many things have each
   std::unordered_map<std::string, int> suffixes;
 };
 
@@ -110,17 +108,11 @@ Network::Network(Graph graph, Network* outer)
   by_name_.reserve(graph_.nodes.size() + graph_.initializers.size());
   // A loop's body may declare the sizes of its first round only.
   for (const ValueInfo& input : graph_.inputs) apply_declaration(*new_wire(input.name), input, outer == nullptr);
-  for (const auto& [name, weight] : std::exchange(graph_.initializers, {})) {
-    Wire* wire = new_wire(name);
-    wire->stored = true;
-    set_constant(*wire, weight);
-  }
+  for (const auto& [name, weight] : std::exchange(graph_.initializers, {})) add_initializer(name, weight);
   std::unordered_map<std::string_view, const ValueInfo*> hints;
   for (const ValueInfo& info : graph_.value_info) hints.emplace(info.name, &info);
-  std::vector<Wire*> inputs;
   for (Node& node : std::exchange(graph_.nodes, {})) {
-    inputs.clear();
-    for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? nullptr : wire_named(name));
+    const std::vector<Wire*> inputs = wires_named(node.inputs);
     Vertex& vertex = place(std::move(node), vertices_.end(), inputs);
     vertex.index = vertices_.size() - 1;
     infer(vertex);
@@ -163,6 +155,20 @@ Wire* Network::wire_named(const std::string& name) {
   return wire;
 }
 
+std::vector<Wire*> Network::wires_named(const std::vector<std::string>& names) {
+  std::vector<Wire*> wires;
+  wires.reserve(names.size());
+  for (const std::string& name : names) wires.push_back(name.empty() ? nullptr : wire_named(name));
+  return wires;
+}
+
+Wire* Network::add_initializer(std::string name, Weight weight) {
+  Wire* wire = new_wire(std::move(name));
+  wire->stored = true;
+  set_constant(*wire, std::move(weight));
+  return wire;
+}
+
 Vertex& Network::place(Node node, std::list<Vertex>::iterator before, const std::vector<Wire*>& inputs) {
   const auto position = vertices_.emplace(before);
   Vertex& vertex = *position;
@@ -199,16 +205,19 @@ void Network::infer(Vertex& vertex) {
   }
 }
 
-std::string Network::unique_name(const std::string& stem) {
-  Shared& shared = *shared_;
-  if (shared.names.empty()) {
-    for (const Vertex& vertex : shared.root->vertices_) {
-      shared.names.insert(vertex.node.name);
-      collect_subgraph_names(vertex.node, shared.names);
-    }
+void Network::collect_names() {
+  if (!shared_->names.empty()) return;
+  for (const Vertex& vertex : shared_->root->vertices_) {
+    ++shared_->names[vertex.node.name];
+    count_subgraph_names(vertex.node, shared_->names);
   }
+}
+
+std::string Network::unique_name(const std::string& stem) {
+  collect_names();
+  Shared& shared = *shared_;
   std::string name = stem;
-  while (shared.root->by_name_.contains(name) || !shared.names.insert(name).second) {
+  while (shared.root->by_name_.contains(name) || !shared.names.emplace(name, 1).second) {
     name = fmt::format("{}_{}", stem, ++shared.suffixes[stem]);
   }
   return name;
@@ -236,10 +245,39 @@ Vertex& Network::add(Node node, const std::vector<Wire*>& inputs, size_t outputs
   return vertex;
 }
 
+std::vector<Wire*> Network::add_subgraph(const Vertex& owner, Graph subgraph) {
+  collect_names();
+  NameCounts leaving;
+  count_subgraph_names(owner.node, leaving);
+  const auto is_free = [&](const std::string& name) { return name.empty() || shared_->names[name] <= leaving[name]; };
+  Renames renames;
+  const auto claim = [&](const std::string& name) {
+    if (!is_free(name) || by_name_.contains(name) || shared_->root->by_name_.contains(name))
+      renames[name] = unique_name(name);
+  };
+  for (const auto& entry : subgraph.initializers) claim(entry.first);
+  for (Node& node : subgraph.nodes) {
+    std::ranges::for_each(node.outputs, claim);
+    if (!is_free(node.name)) node.name = unique_name(node.name);
+  }
+  rename_tensors(subgraph, renames);
+
+  for (const auto& [name, weight] : subgraph.initializers) add_initializer(name, weight);
+  for (Node& node : subgraph.nodes) {
+    const std::vector<Wire*> inputs = wires_named(node.inputs);
+    Vertex& vertex = place(std::move(node), cursor_->place_, inputs);
+    vertex.index = cursor_->index;
+    infer(vertex);
+  }
+  std::vector<Wire*> outputs;
+  outputs.reserve(subgraph.outputs.size());
+  for (const ValueInfo& output : subgraph.outputs) outputs.push_back(wire_named(output.name));
+  return outputs;
+}
+
 Wire* Network::constant(Weight weight, std::string_view stem) {
-  Wire* wire = new_wire(unique_name(std::string(stem)));
-  wire->stored = wire->generated = true;
-  set_constant(*wire, std::move(weight));
+  Wire* wire = add_initializer(unique_name(std::string(stem)), std::move(weight));
+  wire->generated = true;
   return wire;
 }
 

@@ -126,6 +126,9 @@ class Network {
   bool replace(Wire* old, Wire* with);
   /// Replaces `old` by the result of a new node, which takes the name of `predecessor` if that is then removed.
   bool succeed(const Vertex& predecessor, Vertex& successor, Wire* old);
+  /// Adds the nodes of a subgraph of `owner`, which is about to go, and returns its outputs. Names stay if they are
+  /// free.
+  std::vector<Wire*> add_subgraph(const Vertex& owner, Graph subgraph);
   /// Turns a node's constant result into an initializer.
   void store(Wire* wire);
   /// Works out again what is known of a node's results, if their shapes were not.
@@ -141,10 +144,13 @@ class Network {
 
   Wire* new_wire(std::string name);
   Wire* wire_named(const std::string& name);
+  std::vector<Wire*> wires_named(const std::vector<std::string>& names);
+  Wire* add_initializer(std::string name, Weight weight);
   Vertex& place(Node node, std::list<Vertex>::iterator before, const std::vector<Wire*>& inputs);
   void infer(Vertex& vertex);
   void apply_declaration(Wire& wire, const ValueInfo& info, bool trust_sizes);
   void capture(Vertex& vertex);
+  void collect_names();
   std::string unique_name(const std::string& stem);
   static void link(Vertex& vertex, const std::vector<Wire*>& inputs);
   static std::vector<Wire*> unlink(Vertex& vertex);

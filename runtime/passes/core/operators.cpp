@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "runtime/graph/error.h"
+#include "runtime/graph/node_kind.h"
 #include "runtime/ops/core/builder.h"
 
 namespace pdiff::passes {
@@ -22,6 +23,8 @@ Wire* beside_neutral(const Vertex& vertex, double neutral, bool either_side) {
   }
   return nullptr;
 }
+
+bool is_reshaping(const Node& node) { return is_any(node, {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}); }
 
 bool keeps_order(const Vertex& vertex) {
   if (vertex.is("Transpose")) return std::ranges::is_sorted(permutation_of(vertex));
@@ -58,12 +61,12 @@ bool is_elementwise(const Vertex& vertex) {
          (vertex.node.opset >= 7 || vertex.inputs.size() == 1);
 }
 
-bool only_reshapes(const Vertex& vertex) { return vertex.is_any({"Reshape", "Flatten", "Squeeze", "Unsqueeze"}); }
+bool only_reshapes(const Vertex& vertex) { return is_reshaping(vertex.node); }
 
-size_t moved_inputs(const Vertex& vertex) {
-  if (vertex.is("Concat")) return vertex.inputs.size();
-  return only_reshapes(vertex) || vertex.is_any({"Identity", "Transpose", "Slice", "Split", "Expand", "Tile", "Gather",
-                                                 "GatherElements", "GatherND"});
+size_t moved_inputs(const Node& node) {
+  if (node.is("Concat")) return node.inputs.size();
+  return is_reshaping(node) || is_any(node, {"Identity", "Transpose", "Slice", "Split", "Expand", "Tile", "Gather",
+                                             "GatherElements", "GatherND"});
 }
 
 Wire* unchanged_input(const Vertex& vertex) {

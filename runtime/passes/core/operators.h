@@ -13,7 +13,8 @@ bool is_elementwise(const Vertex& vertex);
 /// The same elements in the same order.
 bool only_reshapes(const Vertex& vertex);
 /// How many of the first inputs the node only picks elements from; 0 for other nodes.
-size_t moved_inputs(const Vertex& vertex);
+size_t moved_inputs(const Node& node);
+inline size_t moved_inputs(const Vertex& vertex) { return moved_inputs(vertex.node); }
 /// Its first result provably equals one input, which this is; otherwise null.
 Wire* unchanged_input(const Vertex& vertex);
 

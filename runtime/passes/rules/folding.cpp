@@ -51,21 +51,9 @@ Outcome inline_branch(Network& network, Vertex& choice) {
   const auto condition = choice.in(0) != nullptr ? choice.in(0)->scalar() : std::nullopt;
   if (!condition || choice.in(0)->quantized) return false;
   const Subgraph branch = choice.node.get<Subgraph>(*condition != 0 ? "then_branch" : "else_branch");
-  // Deeper graphs know the branch's tensors by names that would change.
-  const auto captures = [](const Node& node) { return !captured_names(node).empty(); };
-  if (branch->outputs.size() != choice.outputs.size() || std::ranges::any_of(branch->nodes, captures)) return false;
-  std::unordered_map<std::string, Wire*> wires;
-  for (Wire* captured : choice.captured) wires[captured->name] = captured;
-  for (const auto& [name, weight] : branch->initializers) wires[name] = network.constant(weight, name);
-  for (const Node& node : branch->nodes) {
-    std::vector<Wire*> inputs;
-    inputs.reserve(node.inputs.size());
-    for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? nullptr : wires.at(name));
-    const Vertex& copy = network.add(node, inputs, node.outputs.size());
-    for (size_t i = 0; i < node.outputs.size(); ++i) wires[node.outputs[i]] = copy.outputs[i];
-  }
-  std::vector<Wire*> results;
-  for (const ValueInfo& output : branch->outputs) results.push_back(network.add("Identity", {wires.at(output.name)}));
+  if (branch->outputs.size() != choice.outputs.size()) return false;
+  std::vector<Wire*> results = network.add_subgraph(choice, *branch);
+  for (Wire*& result : results) result = network.add("Identity", {result});
   for (size_t i = 0; i < results.size(); ++i) network.replace(choice.outputs[i], results[i]);
   return true;
 }
