@@ -2,9 +2,9 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from conftest import DIT, SHARED, needs_shared, parse_model, pdiff, read_tensors, run_model, sqnr_db
+from conftest import DIT, SHARED, needs_shared, parse_model, pdiff, report, run_model, sqnr_db
+from rewriting import onnxruntime_session, stored_inputs
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((4, 64), np.float32)
@@ -31,10 +31,7 @@ def converted(model, feeds, folder, *options, own=()):
 
 
 def in_onnxruntime(path, feeds):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(path, options).run(None, feeds)[0]
+    return onnxruntime_session(path).run(None, feeds)[0]
 
 
 def check_drift(model, feeds, folder, *options):
@@ -67,14 +64,34 @@ def test_onnxruntime_sees_the_same_drift_in_the_dit(options, tmp_path):
     check_drift(DIT / "dit_bf16.onnx", dit_inputs(64), tmp_path, "--precision", *options.split())
 
 
+def drifts_over_samples(model, precision, folder, count=32):
+    """The first output's SQNR here and in onnxruntime, over shuffles of the stored inputs.
+
+    onnxruntime sums in float32, so now and then a value beside a tie rounds the other way, and that spreads. One
+    sample of a small output then says little.
+    """
+    stored, rng = stored_inputs(model.parent)[0], np.random.default_rng(0)
+    samples = [
+        {k: v if "mask" in k else rng.permutation(v.ravel()).reshape(v.shape) for k, v in stored.items()}
+        for _ in range(count)
+    ]
+    (folder / "samples").mkdir()
+    for index, feeds in enumerate(samples):
+        np.savez(folder / "samples" / f"{index}.npz", **feeds)
+    options = ["--precision", precision, "--calibration", folder / "samples"]
+    path = converted(model, stored, folder, *options)
+    ours = report(model, *options, "--inputs", folder / "samples", "--tensors", "outputs", "--no-gains")
+    sessions = [onnxruntime_session(file) for file in (model, path)]
+    theirs = sqnr_db(*([session.run(None, feeds)[0] for feeds in samples] for session in sessions))
+    return ours["runs"][-1]["outputs"][0]["sqnr_db"], theirs
+
+
 @needs_shared
 @pytest.mark.parametrize("precision", ["u16", "int8", "fp8"])
-@pytest.mark.parametrize("name", ["lfm2_ts17", "siglip_vision_dyn21", "vae_decoder_ts14"])
+@pytest.mark.parametrize("name", ["lfm2_ts17", "siglip_vision_dyn21", "vae_decoder_ts14", "resnet_ts17"])
 def test_onnxruntime_sees_the_same_drift_in_the_zoo(name, precision, tmp_path):
-    model = SHARED / "zoo" / name / "model.onnx"
-    names = [i.name for i in onnx.load(model).graph.input]
-    feeds = dict(zip(names, read_tensors(model.parent / "test_data_set_0", "input"), strict=True))
-    check_drift(model, feeds, tmp_path, "--precision", precision)
+    ours, theirs = drifts_over_samples(SHARED / "zoo" / name / "model.onnx", precision, tmp_path)
+    assert theirs == pytest.approx(ours, abs=0.5)
 
 
 def test_types_are_declared_and_islands_and_unfit_operators_get_casts(tmp_path):

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from conftest import DIT, parse_model, pdiff, report, run_model
+from conftest import DIT, SHARED, needs_shared, parse_model, pdiff, report, run_model
 from onnxruntime import quantization
 from onnxruntime.quantization.quant_utils import compute_scale_zp, get_qmin_qmax_for_qType
 
@@ -381,6 +381,19 @@ def test_own_errors_include_products_that_run_fused(tmp_path):
     np.savez(tmp_path / "x.npz", x=X)
     found = tensors(report(tmp_path / "model.onnx", "--inputs", tmp_path / "x.npz", "--weights", "int8", "--per-layer"))
     assert found["p"]["own"]["mse"] == pytest.approx(np.mean((X @ symmetric(W, axis=0) - X @ W) ** 2), rel=1e-3)
+
+
+@needs_shared
+def test_a_mask_that_sets_a_scale_comes_with_what_clamping_it_gains(tmp_path):
+    model, clamped = SHARED / "zoo/lfm2_ts17/model.onnx", tmp_path / "clamped.onnx"
+    options = ["--precision", "u16", "--inputs", model.parent]
+    pdiff("optimize", model, "-o", clamped, "--passes", "clamp-mask")
+    runs = [report(model, *more, *options)["runs"][-1] for more in ([], [clamped], [clamped, "--weights", "s16"])]
+    plain, unmasked, wide = (run["outputs"][0]["sqnr_db"] for run in runs)
+    # What onnxruntime's quantize_static gives under the same three recipes.
+    assert [plain, unmasked, wide] == pytest.approx([9.5, 31.8, 67.1], abs=0.5)
+    assert f"from {plain:.1f} to {unmasked:.1f} dB, and to {wide:.1f} dB" in runs[0]["findings"][0]["message"]
+    assert "goes from" not in pdiff(model, *options, "--no-gains", status=1).stdout
 
 
 def choice(then, otherwise, result="y", name=""):

@@ -11,4 +11,8 @@ namespace pdiff {
 std::vector<RecipeVariation> vary_recipe(const Model& reference, const Variant& recipe, const RunReport& own,
                                          const Samples& samples, const CompareOptions& options);
 
+/// Where a mask sets a scale in the recipe's own run, adds to that finding what the recipe gives with the mask clamped.
+void add_mask_gain(const Model& reference, const Variant& recipe, RunReport& own, const Samples& samples,
+                   const CompareOptions& options);
+
 }  // namespace pdiff

@@ -122,6 +122,8 @@ void add_device_report(Comparison& comparison, const Model& reference, const Var
                        const Samples& samples, const CompareOptions& options) {
   const Pulsar2Config* config = options.policy.pulsar2.get();
   const bool is_ethos_u = options.policy.profile == kEthosU;
+  if (config == nullptr && !options.device.skip_gains)
+    add_mask_gain(reference, emulated, comparison.runs.back(), samples, options);
   if (config == nullptr && !is_ethos_u && !options.device.has_device()) return;
   DeviceReport report;
   if (config != nullptr) {

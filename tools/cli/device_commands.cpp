@@ -44,7 +44,8 @@ void add_device_options(Command& command, DeviceOptions& options) {
       "--runner-timeout", "SECONDS", [&](const std::string& text) { options.timeout_seconds = parse_number(text); },
       "For each sample; 120 by default");
   add_layout_options(command, options.layout);
-  command.flag("--no-gains", options.skip_gains, "Skip the runs that show what each part of a Pulsar2 recipe gains");
+  command.flag("--no-gains", options.skip_gains,
+               "Skip the runs that show what a clamped mask or each part of a Pulsar2 recipe gains");
 }
 
 void add_write_inputs(Command& root) {
