@@ -304,7 +304,7 @@ void RoundingPlan::require_no_scales_in_subgraphs() const {
         "formats with scales cannot be applied inside the {} '{}', which holds the {} '{}': {}leave it unquantized "
         "with --keep-fp32 '{}'",
         owner.op, owner.label(), unscaled->op, unscaled->label(),
-        owner.is("If") ? "choose a branch first with `optimize --freeze INPUT=VALUE` or `optimize --dim NAME=N`, or "
+        owner.is("If") ? "choose a branch first with `optimize --passes simplify --freeze INPUT=VALUE` (or --dim), or "
                        : "",
         owner.label());
   }
