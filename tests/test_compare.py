@@ -254,6 +254,13 @@ def test_a_reference_of_nans_is_no_match(tmp_path):
     assert "all NaN" in pdiff(partly, "--range", "x=-2:-1", status=2).stderr
 
 
+def test_lost_values_have_no_finite_error(tmp_path):
+    model = saved(tmp_path, "m.onnx", "g (float[9] x) => (float[9] y) { y = Exp(x) }")
+    text = pdiff(model, "--precision", "fp16", "--set", "x=20", status=1).stdout
+    assert "has 9 values that are NaN or infinite;" in " ".join(text.split())
+    assert re.search(r"-inf dB +0.000000 +inf ", text)
+
+
 def test_a_dead_narrow_tensor_does_not_lower_the_gate(tmp_path):
     a = saved(tmp_path, "a.onnx", "g (float[9] x) => (float[9] y) { y = Neg(x) }")
     b = saved(tmp_path, "b.onnx", "g (float[9] x) => (float[9] y) { y = Neg(x) u = Cast<to=10>(x) }")

@@ -404,3 +404,24 @@ def test_the_quantized_llama_is_ruined_by_its_mask():
     assert "mask" in first["evidence"]
     assert "5.19e+33" in first["evidence"]
     assert sqnr(paste(first)) > sqnr(run) + 20
+
+
+def test_a_norm_that_scales_up_small_rows_is_named(rng):
+    text = RMS_NORM.replace("float[N,8] x", "float[N,16] pairs").replace("s = Pow", "x = MatMul(pairs, w) s = Pow")
+    model = save(text, two=2.0, last=[-1], epsilon=1e-6, w=np.float32(np.vstack([np.eye(8), -np.eye(8)])))
+    offsets, rows = rng.normal(0, 100, (16, 8)), rng.normal(0, [[1000]] * 8 + [[1]] * 8, (16, 8))
+    (finding,) = candidate(model, *inputs(pairs=np.hstack([offsets + rows, offsets])), status=1)["findings"]
+    assert (finding["kind"], finding["node"]) == ("amplification", "Div_y")
+    sizes = np.sqrt((rows**2).mean(1))
+    stated = [float(word.rstrip(";")) for word in finding["evidence"].split()[10:13:2]]
+    assert stated == pytest.approx([sizes.min(), sizes.max()], rel=0.01)
+    assert finding["command"] == "precision-diff search model.onnx --precision bf16 --inputs inputs.npz"
+
+
+def test_a_failure_without_a_finding_leads_through_a_search_to_a_file():
+    model = save("g (float[64,8] x) => (float[64,8] y) { a = Tanh(x) b = Exp(a) c = Sqrt(b) y = Exp(c) }")
+    search = next(line for line in pdiff(model, "--min-sqnr", 54, status=1).stdout.splitlines() if " search " in line)
+    found = pdiff(*search.split()[1:], "-o", "policy.json").stdout
+    convert = next(line for line in found.splitlines() if line.startswith("  convert"))
+    assert "Verified" in pdiff(*convert.split()[2:]).stdout
+    assert sqnr(candidate(model, "model_mixed.onnx")) >= 54

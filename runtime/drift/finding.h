@@ -16,6 +16,7 @@ enum class FindingKind {
   clipping,
   collapsed_channel,
   cancellation,
+  amplification,
 };
 
 /// As reports spell it: "large-angle".
@@ -34,6 +35,8 @@ struct Cure {
   std::vector<std::string> patterns;
   /// Ranges taken from these very inputs would do, and come before the island.
   bool recalibrate = false;
+  /// The error comes from many earlier nodes, of which only a search can pick the cheapest.
+  bool needs_search = false;
   /// A file's own types cannot be widened, so the cure for a run as written applies to the reference.
   bool on_reference = false;
   /// The `--precision` to try it in, if not the run's.

@@ -35,6 +35,7 @@ Model convert(const Arguments& arguments, const Model& model, PassReport& report
   }
   Emulation converted = convert_model(model, policy, arguments.keep_io_types);
   print_warnings(converted.warnings);
+  if (!arguments.verifies()) report.note("The result was not run, and may drift or give NaN; --verify measures it.");
   report.end(converted.model);
   return std::move(converted.model);
 }

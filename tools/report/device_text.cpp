@@ -122,7 +122,7 @@ std::vector<Table> device_tables(const Comparison& comparison) {
       rows.push_back({{output.name},
                       {figure_of(output)},
                       {fmt::format("{:.6f}", output.statistics.cosine())},
-                      {fmt::format("{:.3g}", output.statistics.max_abs_error)}});
+                      {max_error_of(output)}});
     }
     tables.push_back({"The device against the emulation", "in " + comparison.runs[comparison.runs.size() - 2].precision,
                       "<>>>", std::move(rows)});

@@ -159,6 +159,7 @@ std::string to_html(const Comparison& comparison, const Invocation& invocation) 
             {"verdict", printable(verdict_of(comparison))},
             {"min_sqnr_db", comparison.gate.min_sqnr_db ? Json(*comparison.gate.min_sqnr_db) : Json()},
             {"outputs", table_json(runs_table(comparison, kMostOutputs))},
+            {"search", search_command(comparison, invocation)},
             {"tables", Json::array()},
             {"warnings", printable_list(comparison.warnings)},
             {"assumed", printable(assumptions_of(comparison))},

@@ -88,6 +88,10 @@ std::string table_of(const Table& table) {
   return text + '\n';
 }
 
+std::string block_of(const std::string& commands) {
+  return fmt::format("{0}sh\n{1}\n{0}\n\n", fence_for(commands, 3), commands);
+}
+
 std::string findings_of(const RunReport& run, const Invocation& invocation, bool name_sample) {
   if (run.findings.empty()) return "";
   std::string text = fmt::format("#### Findings for {}\n\n", text_of(title_of(run)));
@@ -98,8 +102,7 @@ std::string findings_of(const RunReport& run, const Invocation& invocation, bool
                         text_of(evidence_of(finding)));
     const Remedy remedy = remedy_for(finding, run, invocation);
     if (remedy.command.empty()) continue;
-    const std::string commands = remedy.check.empty() ? remedy.command : remedy.command + '\n' + remedy.check;
-    text += fmt::format("{0}sh\n{1}\n{0}\n\n", fence_for(commands, 3), commands);
+    text += block_of(remedy.check.empty() ? remedy.command : remedy.command + '\n' + remedy.check);
   }
   return shown < run.findings.size() ? fmt::format("{}And {} more.\n\n", text, run.findings.size() - shown) : text;
 }
@@ -114,6 +117,9 @@ std::string to_markdown(const Comparison& comparison, const Invocation& invocati
   if (const std::optional<Table> series = series_table(comparison)) text += table_of(*series);
   for (auto run = comparison.runs.rbegin(); run != comparison.runs.rend(); ++run) {
     text += findings_of(*run, invocation, comparison.samples > 1);
+  }
+  if (const std::string search = search_command(comparison, invocation); !search.empty()) {
+    text += "No known fault explains this. To find the nodes to keep wider:\n\n" + block_of(search);
   }
   const size_t shown = std::min(kMostWarnings, comparison.warnings.size());
   for (size_t i = 0; i < shown; ++i) text += fmt::format("**Warning:** {}\n\n", text_of(comparison.warnings[i]));

@@ -76,6 +76,10 @@ Remedy remedy_for(const Finding& finding, const RunReport& run, const Invocation
                        model == invocation.reference ? "" : " " + shell_word(model), words_of(options),
                        words_of(invocation.rest));
   };
+  if (cure.needs_search) {
+    return {
+        fmt::format("{} search {}{}{}", program, shell_word(patient), words_of(options), words_of(invocation.rest))};
+  }
   if (cure.rewrite != Cure::Rewrite::none) {
     const bool bakes = cure.rewrite == Cure::Rewrite::bake_rope;
     const std::string output = fresh_path(patient, bakes ? "baked" : "clamped");
@@ -93,6 +97,13 @@ Remedy remedy_for(const Finding& finding, const RunReport& run, const Invocation
   if (cure.patterns.empty() && cure.precision.empty()) return {};
   for (const std::string& pattern : cure.patterns) options.push_back({"--keep-fp32", pattern});
   return {comparison_with(patient)};
+}
+
+std::string search_command(const Comparison& comparison, const Invocation& invocation) {
+  const RunReport& run = comparison.runs.back();
+  const bool is_emulated = run.precision != "fp32" && run.precision != "as written" && run.precision != "device";
+  if (comparison.passed || !run.findings.empty() || !is_emulated || !comparison.series.points.empty()) return "";
+  return remedy_for({.cure = {.needs_search = true}}, run, invocation).command;
 }
 
 std::string evidence_of(const Finding& finding) {

@@ -6,6 +6,7 @@
 
 namespace pdiff {
 
+struct Comparison;
 struct Finding;
 struct RunReport;
 
@@ -26,6 +27,9 @@ struct Remedy {
 };
 
 Remedy remedy_for(const Finding& finding, const RunReport& run, const Invocation& invocation);
+
+/// The search to try where an emulated candidate fails without a finding, or else nothing.
+std::string search_command(const Comparison& comparison, const Invocation& invocation);
 
 /// The text as one word of a shell command, in printable characters.
 std::string shell_word(const std::string& text);

@@ -46,21 +46,40 @@ std::string command_for(const Rewrite& rewrite, const SearchReport& report, cons
                            : fmt::format("--passes clamp-mask --mask-value={}", rewrite.mask_value));
 }
 
-/// The comparison that gives the answer's figure again. Empty where only a policy file can say the answer.
-std::string check_command(const SearchReport& report, const SearchFiles& files, const Invocation& invocation) {
+bool has_recipe(const Invocation& invocation) {
+  return std::ranges::any_of(invocation.precision,
+                             [](const auto& option) { return option[0] == "--pulsar2" || option[0] == "--profile"; });
+}
+
+/// The precision options that say the answer. None where only a policy file could.
+std::optional<Invocation::Options> answer_options(const SearchReport& report, const SearchFiles& files,
+                                                  const Invocation& invocation) {
   Invocation::Options options = invocation.precision;
   // A policy file holds neither a vendor's calibration data nor a device's own arithmetic.
-  const bool has_recipe = std::ranges::any_of(
-      options, [](const auto& option) { return option[0] == "--pulsar2" || option[0] == "--profile"; });
-  if (!files.policy.empty() && !has_recipe) {
+  if (!files.policy.empty() && !has_recipe(invocation)) {
     std::erase_if(options, [](const auto& option) { return option[0] != "--calibration"; });
     options.push_back({"--policy", files.policy});
   } else {
-    if (!report.widened.empty()) return "";
+    if (!report.widened.empty()) return std::nullopt;
     for (const std::string& node : report.keep_fp32) options.push_back({"--keep-fp32", node});
   }
+  return options;
+}
+
+/// The command that writes the answer as a model, and verifies it.
+std::string convert_command(const SearchReport& report, const SearchFiles& files, const Invocation& invocation) {
+  if (files.policy.empty() || has_recipe(invocation) || !report.passed) return "";
+  return fmt::format("{} convert {} -o {}{}{} --verify", shell_word(invocation.program), shell_word(report.model),
+                     shell_word(fresh_path(report.model, "mixed")),
+                     words_of(answer_options(report, files, invocation).value()), words_of(invocation.rest));
+}
+
+/// The comparison that gives the answer's figure again, if options can say the answer.
+std::string check_command(const SearchReport& report, const SearchFiles& files, const Invocation& invocation) {
+  const std::optional<Invocation::Options> options = answer_options(report, files, invocation);
+  if (!options) return "";
   return fmt::format("{} {}{}{}{}", shell_word(invocation.program), shell_word(report.reference),
-                     report.model == report.reference ? "" : " " + shell_word(report.model), words_of(options),
+                     report.model == report.reference ? "" : " " + shell_word(report.model), words_of(*options),
                      words_of(invocation.rest));
 }
 
@@ -128,6 +147,9 @@ void add_answer(Page& page, const SearchReport& report, const SearchFiles& files
   const std::string check = check_command(report, files, invocation);
   if (!check.empty() && (!files.policy.empty() || check.size() <= kLongestCommand))
     page.line({label("check"), {check}});
+  if (const std::string convert = convert_command(report, files, invocation); !convert.empty()) {
+    page.line({label("convert"), {convert}});
+  }
 }
 
 void add_table(Page& page, std::string_view alignment, Rows rows) {

@@ -35,8 +35,10 @@ std::string describe(const Tolerance& tolerance) {
 std::string state_of(const Drift& output) {
   const kernels::DriftStatistics& statistics = output.statistics;
   if (statistics.nonfinite_mismatches > 0) {
-    return fmt::format("has {} values that are missing, NaN or infinite on one side only",
-                       statistics.nonfinite_mismatches);
+    const auto nonfinite = [](const kernels::ValueSummary& values) { return values.nans + values.infinities; };
+    if (nonfinite(statistics.candidate) + nonfinite(statistics.reference) == 0) return "comes out in another shape";
+    return fmt::format("has {} values that are NaN or infinite{}", statistics.nonfinite_mismatches,
+                       nonfinite(statistics.reference) == 0 ? "" : " on one side only");
   }
   const std::string level = (statistics.error_energy == 0 ? "is " : "is at ") + format_decibels(statistics.sqnr_db());
   if (output.mismatches == 0) return output.holds_labels() && statistics.error_energy > 0 ? "is near enough" : level;
@@ -52,6 +54,10 @@ std::string state_of(const Drift& output) {
 
 std::string mismatches_of(const Drift& drift) {
   return drift.tolerance ? fmt::format("{} of {}", drift.mismatches, drift.statistics.count) : "";
+}
+
+std::string max_error_of(const Drift& drift) {
+  return drift.statistics.nonfinite_mismatches > 0 ? "inf" : fmt::format("{:.3g}", drift.statistics.max_abs_error);
 }
 
 std::string figure_of(const Drift& drift) {

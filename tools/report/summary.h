@@ -17,6 +17,8 @@ std::string bounds_of(const Gate& gate);
 std::string bounds_of(const Gate& gate, const Drift& output);
 /// "3 of 512", or nothing for a tensor without a tolerance.
 std::string mismatches_of(const Drift& drift);
+/// "inf" where a value is lost.
+std::string max_error_of(const Drift& drift);
 /// "38.2 dB"; for labels, and where values miss their tolerance, how many do.
 std::string figure_of(const Drift& drift);
 /// The same in the colour of its verdict.

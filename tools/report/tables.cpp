@@ -32,7 +32,7 @@ Table runs_table(const Comparison& comparison, size_t most_outputs) {
       if (!output.holds_labels()) {
         row.insert(row.end(), {{format_decibels(output.statistics.sqnr_db()), verdict},
                                {fmt::format("{:.6f}", output.statistics.cosine())},
-                               {fmt::format("{:.3g}", output.statistics.max_abs_error)}});
+                               {max_error_of(output)}});
       }
       add(std::move(row), {mismatches_of(output), verdict}, i == 0 ? format_seconds(run.seconds) : "");
     }

@@ -98,6 +98,11 @@ std::string to_text(const Comparison& comparison, const Invocation& invocation, 
   }
   for (const RunReport* run : detailed)
     add_details(page, comparison, *run, invocation, kLinesForDetails / detailed.size());
+  if (const std::string search = search_command(comparison, invocation); !search.empty()) {
+    page.line();
+    page.line({{"No known fault explains this. To find the nodes to keep wider:", Tone::heading}});
+    page.line({{"  " + search}});
+  }
   add_device_text(page, comparison);
   page.line();
   for (size_t i = 0; i < std::min(kMostNotes, candidate.notes.size()); ++i) {

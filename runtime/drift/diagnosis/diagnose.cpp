@@ -35,6 +35,7 @@ void examine(Examination& examination, const RunReport& run, const DiagnosisOpti
       misses_gate || least_sqnr_db({run.outputs.begin(), run.outputs.end()}) < options.usual_min_sqnr_db;
   if (examination.has_findings() || (!drifts && examination.symptoms().ruins().empty())) return;
   examine_cancellation(examination, needed_db);
+  if (drifts) examine_amplification(examination, needed_db);
   examine_to(Depth::thorough);
 }
 

@@ -27,5 +27,6 @@ void examine_clipping(Examination& examination, Depth depth, double needed_db);
 void examine_quantized_channels(Examination& examination, Depth depth, double needed_db);
 void examine_collapsed_outputs(Examination& examination);
 void examine_cancellation(Examination& examination, double needed_db);
+void examine_amplification(Examination& examination, double needed_db);
 
 }  // namespace pdiff::diagnosis

@@ -43,7 +43,7 @@ function findingList() {
   const findings = runs.flatMap((run) => run.findings.map((finding) => findingCard(finding, run, false)));
   const notes = runs.flatMap((run) => run.notes.map((note) => findingCard(note, run, true)));
   const start = report.runs.at(-1).drift_start;
-  const list = findings.length > 0 ? findings : [html("p", { class: "card" }, "No findings.", start && ` Drift starts ${start}.`)];
+  const list = findings.length > 0 ? findings : [html("div", { class: "card" }, "No findings.", start && ` Drift starts ${start}.`, commandLine("run", report.search))];
   if (notes.length === 0) return list;
   return [...list, html("details", {}, html("summary", {}, `Hazards that these inputs did not trigger (${notes.length})`), notes)];
 }
