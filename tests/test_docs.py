@@ -131,8 +131,9 @@ def test_the_readme_shows_the_demos_real_report(folder):
     assert without_times(shell(command, folder, folder))[: len(words)] == words
 
 
-@pytest.mark.skipif("PDIFF_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text(), reason="links no sanitizer")
 def test_programs_build_against_an_install_that_was_moved(folder, tmp_path):
+    if "PDIFF_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text():
+        pytest.skip("the programs link no sanitizer")
     install, *programs = blocks_of("docs/cpp.md")
     (folder / "build").symlink_to(BUILD)
     follow([install], folder, tmp_path / "first")
