@@ -425,3 +425,4 @@ def test_a_failure_without_a_finding_leads_through_a_search_to_a_file():
     convert = next(line for line in found.splitlines() if line.startswith("  convert"))
     assert "Verified" in pdiff(*convert.split()[2:]).stdout
     assert sqnr(candidate(model, "model_mixed.onnx")) >= 54
+    assert " search " not in pdiff(model, "--min-sqnr", 54, "--steps", 2, "--feed", "y=x", status=1).stdout

@@ -77,6 +77,9 @@ Remedy remedy_for(const Finding& finding, const RunReport& run, const Invocation
                        words_of(invocation.rest));
   };
   if (cure.needs_search) {
+    // A search takes neither, and its answer for a single pass would not hold for them.
+    const auto is_series = [](const auto& option) { return option[0] == "--sweep" || option[0] == "--steps"; };
+    if (std::ranges::any_of(invocation.rest, is_series)) return {};
     return {
         fmt::format("{} search {}{}{}", program, shell_word(patient), words_of(options), words_of(invocation.rest))};
   }
@@ -102,7 +105,7 @@ Remedy remedy_for(const Finding& finding, const RunReport& run, const Invocation
 std::string search_command(const Comparison& comparison, const Invocation& invocation) {
   const RunReport& run = comparison.runs.back();
   const bool is_emulated = run.precision != "fp32" && run.precision != "as written" && run.precision != "device";
-  if (comparison.passed || !run.findings.empty() || !is_emulated || !comparison.series.points.empty()) return "";
+  if (comparison.passed || !run.findings.empty() || !is_emulated) return "";
   return remedy_for({.cure = {.needs_search = true}}, run, invocation).command;
 }
 
