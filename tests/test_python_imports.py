@@ -26,4 +26,7 @@ def test_modules_work_together_in_any_order_of_import(order):
     command = [sys.executable, "-c", f"import sys, {order}{JOB}", DIT / "dit.onnx"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    in_conda = os.path.isdir(f"{sys.base_prefix}/conda-meta")
+    if in_conda and order.startswith("onnxruntime") and "GLIBCXX" in result.stderr:
+        pytest.xfail("PyPI's onnxruntime loads the system's libstdc++, which is too old for conda's compiler")
     assert (result.returncode, result.stdout) == (0, "True\n"), result.stderr
