@@ -31,10 +31,10 @@ void on_every_isa(const Check& check) {
   set_isa(original);
 }
 
-/// Runs `check` on each ISA, with one thread and with two.
+/// Runs `check` on each ISA, with the work cut up for one, two and seven threads.
 template <class Check>
 void on_every_backend(const Check& check) {
-  for (const int threads : {1, 2}) {
+  for (const int threads : {1, 2, 7}) {
     SCOPED_TRACE("threads " + std::to_string(threads));
     set_thread_count(threads);
     on_every_isa(check);

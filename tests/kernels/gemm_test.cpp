@@ -156,6 +156,10 @@ constexpr Shape kEdgeShapes[] = {
 TEST(Multiply, FloatSumsAreOneChainInOrder) {
   Dice dice(1);
   for (int trial = 0; trial < 300; ++trial) check_product(dice, small_shape(dice), {});
+  // Deep enough for threads, with little else to share among them.
+  for (int trial = 0; trial < 12; ++trial) {
+    check_product(dice, {dice.between(1, 2), dice.between(1, 20), dice.between(1, 20), 6000}, {});
+  }
   for (int layouts = 0; layouts < 4; ++layouts) {
     for (const Shape& shape : kEdgeShapes) check_product(dice, shape, {});
   }
