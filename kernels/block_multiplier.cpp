@@ -92,8 +92,9 @@ BlockMultiplier::BlockMultiplier(const Summation& summation, int64_t depth)
       floats_(active_kernels<FloatGemmKernels>()),
       integers_(active_kernels<IntegerGemmKernels>()) {}
 
-int64_t BlockMultiplier::step_depth(int64_t wanted) const {
-  const int64_t limit = exact() ? std::min(wanted, plan_.max_depth) : wanted;
+int64_t BlockMultiplier::step_depth() const {
+  if (!exact()) return std::min(depth_, Summation::kChainLength);
+  const int64_t limit = plan_.max_depth;
   if (depth_ <= limit) return depth_;
   return round_up(divide_up(depth_, divide_up(depth_, limit)), kPanelDepthStep);
 }
@@ -131,12 +132,21 @@ void BlockMultiplier::add(ConstMatrix a, const void* packed, const Sums& sums, B
   });
 }
 
-void BlockMultiplier::add_unpacked(ConstMatrix a, ConstMatrix b, Matrix sums, BlockShape shape, int64_t k,
+void BlockMultiplier::add_unpacked(ConstMatrix a, ConstMatrix b, Matrix sums, Matrix open, BlockShape shape, int64_t k,
                                    const OperandRounding& a_rounding, const OperandRounding& b_rounding) const {
+  constexpr int64_t kChain = Summation::kChainLength;
   const SharedRounding shared = share(b_rounding, shape.rows == 1);
   with_usable_a(a, a_rounding, shape, [&](ConstMatrix usable_a) {
     with_usable_b(b, shared.before, {shape.depth, shape.cols}, [&](ConstMatrix usable_b) {
-      floats_.multiply_unpacked(usable_a, usable_b, shared.within, sums, shape, k == 0);
+      for (int64_t done = 0; done < shape.depth;) {
+        const int64_t linked = (k + done) % kChain, count = std::min(kChain - linked, shape.depth - done);
+        const bool first_chain = k + done < kChain;
+        floats_.multiply_unpacked(usable_a.at(0, done), usable_b.at(done, 0), shared.within, first_chain ? sums : open,
+                                  {shape.rows, shape.cols, count}, linked == 0);
+        done += count;
+        const bool closes = linked + count == kChain || k + done == depth_;
+        if (closes && !first_chain) binary_tile(BinaryOp::add, sums, open, sums, {shape.rows, shape.cols});
+      }
     });
   });
 }

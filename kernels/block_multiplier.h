@@ -28,19 +28,20 @@ class BlockMultiplier {
   bool exact() const { return summation_.kind == Summation::Kind::exact; }
   Extent tile() const { return floats_.tile; }
 
-  /// The depth of each step when the sums are cut evenly into steps of about `wanted` at most.
-  int64_t step_depth(int64_t wanted) const;
+  /// The depth of each step of `add`: one chain of floats, or an even cut of an exact sum.
+  int64_t step_depth() const;
 
   int64_t packed_bytes(Extent b) const;
   void pack(ConstMatrix b, Extent extent, void* packed, const OperandRounding& rounding = {}) const;
 
-  /// Adds the products from `k` on. The steps of a sum come in order, and are at most kMaxBlockDepth deep.
+  /// Adds the products from `k` on. The steps of a sum come in order.
   void add(ConstMatrix a, const void* packed, const Sums& sums, BlockShape shape, int64_t k,
            const Lookahead& ahead = {}, const OperandRounding& a_rounding = {}) const;
 
   /// Whether a product has so few rows that `b` is best read once, where it lies.
   bool streams(int64_t rows) const { return summation_.kind == Summation::Kind::float32 && rows <= 2 * tile().rows; }
-  void add_unpacked(ConstMatrix a, ConstMatrix b, Matrix sums, BlockShape shape, int64_t k,
+  /// Takes steps of any depth. `open` has the extent of `sums`, and holds unfinished chains from one step to the next.
+  void add_unpacked(ConstMatrix a, ConstMatrix b, Matrix sums, Matrix open, BlockShape shape, int64_t k,
                     const OperandRounding& a_rounding = {}, const OperandRounding& b_rounding = {}) const;
 
  private:

@@ -17,8 +17,8 @@ struct DepthwiseConvolution {
   const float* filters = nullptr;  // [channels * multiplier, window.taps()]
 };
 
-/// Writes a dense [images, channels * multiplier, window.outputs()] result, with the bits of a float32 `multiply` of
-/// each filter by its patches. The epilogue sees the image as the batch, filters as rows and outputs as columns.
+/// Writes a dense [images, channels * multiplier, window.outputs()] result, each one chain of fused multiply-adds over
+/// the taps. The epilogue sees the image as the batch, filters as rows and outputs as columns.
 void convolve_depthwise(const DepthwiseConvolution& convolution, float* output, BlockSink epilogue = {});
 
 }  // namespace pdiff::kernels

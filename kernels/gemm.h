@@ -11,10 +11,13 @@ namespace pdiff::kernels {
 /// How the products of a dot product are added up. No kind depends on blocking, threads or the ISA.
 struct Summation {
   enum class Kind {
-    float32,  // one chain of fused multiply-adds from +0, in order of k
-    narrow,   // that chain, rounded to `format` after every step
+    float32,  // chains of kChainLength fused multiply-adds from +0, in order of k, added up in order
+    narrow,   // one such chain, rounded to `format` after every step
     exact,    // the operands hold integers in `a_range` and `b_range`, each at most 65536 wide
   };
+
+  /// One chain of 6144 would be 13 dB noisier.
+  static constexpr int64_t kChainLength = 256;
 
   Kind kind = Kind::float32;
   FloatFormat format;

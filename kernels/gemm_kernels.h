@@ -30,18 +30,19 @@ struct Lookahead {
   int64_t length = 0;
 };
 
-/// Sums start from +0 if `first`, and otherwise go on from what `c` holds. `b` is rounded to float formats only.
+/// `b` is rounded to float formats only.
 struct FloatGemmKernels {
   Extent tile;
   void (*pack)(ConstMatrix b, const OperandRounding& rounding, Extent extent, float* packed);
+  /// Chains start from +0. They are added to `c`, unless they are the `first`.
   void (*multiply)(ConstMatrix a, const OperandRounding& rounding, const float* packed, Matrix c, BlockShape shape,
                    bool first, const Lookahead& ahead);
-  /// With a rounding, `a` has one row.
+  /// Chains start from +0 if `first`, and otherwise go on from `c`. With a rounding, `a` has one row.
   void (*multiply_unpacked)(ConstMatrix a, ConstMatrix b, const OperandRounding& rounding, Matrix c, BlockShape shape,
                             bool first);
 };
 
-/// Reads the panels of `FloatGemmKernels`.
+/// Reads the panels of `FloatGemmKernels`. Chains start from +0 if `first`, and otherwise go on from `c`.
 struct NarrowGemmKernels {
   void (*multiply)(const FloatFormat& format, ConstMatrix a, const float* packed, Matrix c, BlockShape shape,
                    bool first);

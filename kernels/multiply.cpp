@@ -122,11 +122,11 @@ void multiply_streaming(const Product& product, const BlockMultiplier& multiplie
   const Tasks tasks = plan_tasks(product, {product.m, multiplier.tile().cols}, {product.m, kLongestRun});
   const bool by_column = stored_by_column(product);
   const int64_t widest = tasks.cols.longest();
-  const int64_t depth = multiplier.step_depth(by_column ? kLongestRun : round_up(kBlockSize / widest, kFewestRuns));
+  const int64_t depth = std::min(product.k, by_column ? kLongestRun : round_up(kBlockSize / widest, kFewestRuns));
   const int64_t width = by_column ? std::min(widest, round_up(kBlockSize / depth, kFewestRuns)) : widest;
   WorkQueue queue(tasks.count(), tasks.threads);
   queue.run([&] {
-    const WorkspaceOf<float> a_scratch(product.m * depth), b_scratch(depth * width);
+    const WorkspaceOf<float> a_scratch(product.m * depth), b_scratch(depth * width), open(product.m * widest);
     tasks.take_from(queue, [&](int64_t batch, Block task) {
       for (int64_t k = 0; k < product.k; k += depth) {
         const int64_t step = std::min(depth, product.k - k);
@@ -134,8 +134,9 @@ void multiply_streaming(const Product& product, const BlockMultiplier& multiplie
         for (int64_t col = task.col; col < task.col + task.cols; col += width) {
           const int64_t cols = std::min(width, task.col + task.cols - col);
           const ConstMatrix b = product.b(batch, {k, col, step, cols}, b_scratch.data());
-          multiplier.add_unpacked(a, b, result.at(batch, 0, col).floats, {product.m, cols, step}, k,
-                                  counted_if(col == 0, product.a_rounding), product.b_rounding);
+          multiplier.add_unpacked(a, b, result.at(batch, 0, col).floats, {open.data() + col - task.col, widest},
+                                  {product.m, cols, step}, k, counted_if(col == 0, product.a_rounding),
+                                  product.b_rounding);
         }
       }
       result.finish(batch, task);
@@ -146,13 +147,8 @@ void multiply_streaming(const Product& product, const BlockMultiplier& multiplie
 /// Up to this many rows, fetching and packing `b` takes much of a product's time.
 constexpr int64_t kFewRows = 256;
 
-/// The block of `b` that is packed at once.
-Extent packed_block(const Product& product, const BlockMultiplier& multiplier) {
-  // Packing takes much of the time: read long runs.
-  if (product.m <= kFewRows && stored_by_column(product)) return {512, 64};
-  // Half of a 512 KiB L2.
-  return multiplier.exact() ? Extent{512, 256} : Extent{256, 256};
-}
+/// The columns of `b` that are packed at once. With the depth of a step, they take half of a 512 KiB L2.
+constexpr int64_t kPackedCols = 256;
 
 /// Where a thread's next block of `b` will lie, if the source gave `values` for `block` in place.
 Lookahead block_after(const Product& product, Block block, ConstMatrix values) {
@@ -177,10 +173,9 @@ Lookahead share_of(Lookahead ahead, int64_t begin, int64_t end, int64_t rows) {
 void multiply_packed(const Product& product, const BlockMultiplier& multiplier, const Result& result) {
   // Bounds the 64-bit sums that a task keeps between its steps.
   constexpr int64_t kMostExactRows = 1024;
-  const Extent block = packed_block(product, multiplier);
-  const int64_t depth = multiplier.step_depth(block.rows);
+  const int64_t depth = multiplier.step_depth();
   const bool own_integers = multiplier.exact() && result.sums.integers == nullptr && depth < product.k;
-  const Tasks tasks = plan_tasks(product, multiplier.tile(), {own_integers ? kMostExactRows : product.m, block.cols});
+  const Tasks tasks = plan_tasks(product, multiplier.tile(), {own_integers ? kMostExactRows : product.m, kPackedCols});
   const Extent largest{tasks.rows.longest(), tasks.cols.longest()};
   WorkQueue queue(tasks.count(), tasks.threads);
   queue.run([&] {

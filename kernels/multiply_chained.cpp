@@ -16,7 +16,7 @@ class PackedOperand {
       : multiplier_(summation, std::max<int64_t>(extent.rows, 1)),
         extent_(extent),
         streams_(multiplier_.streams(all_rows)),
-        block_{multiplier_.step_depth(kMaxBlockDepth), std::min(kBlockCols, extent.cols)},
+        block_{multiplier_.step_depth(), std::min(kBlockCols, extent.cols)},
         block_bytes_(multiplier_.packed_bytes(block_)),
         packed_(streams_ ? 0 : block_bytes_ * divide_up(extent.rows, block_.rows) * divide_up(extent.cols, kBlockCols)),
         integers_(multiplier_.exact() && block_.rows < extent.rows ? band_rows * block_.cols : 0) {}
@@ -32,7 +32,8 @@ class PackedOperand {
     if (extent_.rows == 0 || extent_.cols == 0) {
       for (int64_t row = 0; row < rows; ++row) std::fill_n(result.at(row, 0).data, extent_.cols, 0.0F);
     } else if (streams_) {
-      multiplier_.add_unpacked(a, b_, result, {rows, extent_.cols, extent_.rows}, 0);
+      const WorkspaceOf<float> open(rows * extent_.cols);
+      multiplier_.add_unpacked(a, b_, result, {open.data(), extent_.cols}, {rows, extent_.cols, extent_.rows}, 0);
     } else {
       int64_t* integers = block_.rows < extent_.rows && multiplier_.exact() ? integers_.data() : nullptr;
       for_each_block([&](Block block, const std::byte* packed) {

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "kernels/simd/panels.h"
 #include "kernels/simd/rounders.h"
 #include "kernels/tile.h"
@@ -14,7 +16,7 @@ struct Reading {
   template <int count>
   PDIFF_INLINE void operator()(Floats (&vectors)[count]) {
     // Four at a time, or they and their results would not fit the registers.
-    constexpr int kAtOnce = count < 4 ? count : 4;
+    constexpr int kAtOnce = std::gcd(count, 4);
     PDIFF_UNROLL
     for (int first = 0; first < count; first += kAtOnce) {
       Floats some[kAtOnce];
@@ -76,6 +78,14 @@ class Tile {
     }
   }
 
+  PDIFF_INLINE void add_earlier_sums() {
+    PDIFF_UNROLL
+    for (int row = 0; row < rows; ++row) {
+      PDIFF_UNROLL
+      for (int v = 0; v < vectors; ++v) sums_[row][v] += load(c_.at(row, v * kLanes).data);
+    }
+  }
+
   PDIFF_INLINE void write() const {
     PDIFF_UNROLL
     for (int row = 0; row < rows; ++row) {
@@ -110,7 +120,7 @@ PDIFF_INLINE void on_padded_tile(Matrix c, Extent extent, bool first, const Comp
 template <int rows, int vectors>
 [[gnu::noinline]] void multiply_panel(const float* a, int64_t a_stride, const float* panel, Matrix c, int64_t depth,
                                       bool first) {
-  Tile<rows, vectors> tile(c, first);
+  Tile<rows, vectors> tile(c, true);
 #pragma GCC unroll 4
   for (int64_t k = 0; k < depth; ++k) {
     Floats b[vectors];
@@ -118,13 +128,14 @@ template <int rows, int vectors>
     for (int v = 0; v < vectors; ++v) b[v] = load(panel + k * kTileCols + v * kLanes);
     tile.add(a + k, a_stride, b);
   }
+  if (!first) tile.add_earlier_sums();
   tile.write();
 }
 
 void multiply(ConstMatrix a, const OperandRounding& rounding, const float* packed, Matrix c, BlockShape shape,
               bool first, const Lookahead& ahead) {
   const int64_t height = float_panel_height(shape.depth);
-  alignas(kCacheLine) float rounded[kTileRows * kMaxBlockDepth];
+  alignas(kCacheLine) float rounded[kTileRows * Summation::kChainLength];
   ConstMatrix strip;
   const auto start_strip = [&](int64_t row, int rows) {
     strip = a.at(row, 0);

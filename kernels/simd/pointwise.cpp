@@ -18,7 +18,9 @@ PDIFF_KERNEL void map_rows(Matrix y, Extent extent, Function function, Operands.
       PDIFF_UNROLL
       for (int i = 0; i < kAtOnce; ++i) store(y.data + done + i * kLanes, results[i]);
     }
-    for_each_vector(extent.cols - done, [&](int64_t i, auto lanes) { store(y.data + done + i, function(read(done + i, lanes)...), lanes); });
+    for_each_vector(extent.cols - done, [&](int64_t i, auto lanes) {
+      store(y.data + done + i, function(read(done + i, lanes)...), lanes);
+    });
   };
   for (int64_t row = 0; row < extent.rows; ++row, y.data += y.row_stride) {
     map_row(operands.reader()...);

@@ -98,6 +98,18 @@ float round_to(const FloatFormat& format, float x) {
   return std::abs(rounded) >= std::ldexp(2.0, format.bias) ? x * kInf : static_cast<float>(rounded);
 }
 
+/// The documented order of a float32 sum of `x(step) * y(step)`.
+template <class X, class Y>
+float float32_sum(int64_t count, const X& x, const Y& y) {
+  float sum = 0;
+  for (int64_t start = 0; start < count; start += 256) {
+    float chain = 0;
+    for (int64_t step = start; step < std::min(count, start + 256); ++step) chain = std::fma(x(step), y(step), chain);
+    sum = start == 0 ? chain : sum + chain;
+  }
+  return sum;
+}
+
 struct Shape {
   int64_t batches, m, n, k;
 };
@@ -112,11 +124,12 @@ void check_product(Dice& dice, Shape shape, const Summation& summation) {
   Values expected(size);
   std::vector<int64_t> expected_integers(size);
   for (int64_t i = 0; i < size; ++i) {
-    for (int64_t step = 0; step < k; ++step) {
-      const float x = a.at(i / (m * n), i / n % m, step), y = b.at(i / (m * n), step, i % n);
-      expected_integers[i] += static_cast<int64_t>(x) * static_cast<int64_t>(y);
-      expected[i] = std::fma(x, y, expected[i]);
-      if (summation.kind == Summation::Kind::narrow) expected[i] = round_to(summation.format, expected[i]);
+    const auto x = [&](int64_t step) { return a.at(i / (m * n), i / n % m, step); };
+    const auto y = [&](int64_t step) { return b.at(i / (m * n), step, i % n); };
+    if (summation.kind == Summation::Kind::float32) expected[i] = float32_sum(k, x, y);
+    for (int64_t step = 0; step < k && summation.kind != Summation::Kind::float32; ++step) {
+      expected_integers[i] += static_cast<int64_t>(x(step)) * static_cast<int64_t>(y(step));
+      if (!exact) expected[i] = round_to(summation.format, std::fma(x(step), y(step), expected[i]));
     }
     if (exact) expected[i] = static_cast<float>(expected_integers[i]);
   }
@@ -153,7 +166,7 @@ constexpr Shape kEdgeShapes[] = {
     {2, 50, 5, 0},     {1, 0, 5, 5},     {1, 5, 0, 5},      {0, 5, 5, 5},
 };
 
-TEST(Multiply, FloatSumsAreOneChainInOrder) {
+TEST(Multiply, FloatSumsKeepTheStatedOrder) {
   Dice dice(1);
   for (int trial = 0; trial < 300; ++trial) check_product(dice, small_shape(dice), {});
   // Deep enough for threads, with little else to share among them.
@@ -215,10 +228,12 @@ TEST(Multiply, ExactSumsHoldOnEitherSideOf32Bits) {
     const int64_t m = dice.near({6, 13}), n = dice.near({8, 33}), k = dice.near({16, 300});
     // Few large factors, as after a softmax, whose products with 35000 come near 2^31.
     Values a(m * k), b = dice.integers(k * n, trial % 2 == 0 ? shifted : IntegerRange{35000, 35535});
-    for (int64_t i = 0; i < 2 * m; ++i) a[i / 2 * k + dice.between(0, k - 1)] = static_cast<float>(dice.between(0, 10 * trial) + 29900);
+    for (int64_t i = 0; i < 2 * m; ++i)
+      a[i / 2 * k + dice.between(0, k - 1)] = static_cast<float>(dice.between(0, 10 * trial) + 29900);
     std::vector<int64_t> expected(m * n), sums(m * n);
     for (int64_t i = 0; i < m * n * k; ++i) {
-      expected[i / k] += static_cast<int64_t>(a[i / (n * k) * k + i % k]) * static_cast<int64_t>(b[i % k * n + i / k % n]);
+      expected[i / k] +=
+          static_cast<int64_t>(a[i / (n * k) * k + i % k]) * static_cast<int64_t>(b[i % k * n + i / k % n]);
     }
     const auto left = [&](int64_t, Block block, float*) { return ConstMatrix{a.data(), k}.at(block.row, block.col); };
     const auto right = [&](int64_t, Block block, float*) { return ConstMatrix{b.data(), n}.at(block.row, block.col); };
@@ -292,9 +307,9 @@ void check_rounded_operands(Dice& dice, Shape shape) {
   const RoundedOperand a(dice, shape.batches, {m, k}), b(dice, shape.batches, {k, n});
   Values expected(shape.batches * m * n);
   for (int64_t i = 0; i < std::ssize(expected); ++i) {
-    for (int64_t step = 0; step < k; ++step) {
-      expected[i] = std::fma(a.values[i / n * k + step], b.values[(i / (m * n) * k + step) * n + i % n], expected[i]);
-    }
+    expected[i] = float32_sum(
+        k, [&](int64_t step) { return a.values[i / n * k + step]; },
+        [&](int64_t step) { return b.values[(i / (m * n) * k + step) * n + i % n]; });
   }
   on_every_backend([&] {
     Values c(expected.size(), kUnwritten);
