@@ -88,6 +88,13 @@ def first_output(work: Workload, precision: str, folder: str) -> Any:
     return next(iter(np.load(f"{folder}/ours.npz").values())).astype(np.float64)
 
 
+def lies_on_grid(x: Any, precision: str) -> bool:
+    """An engine that rounds only the weights can drift as much as we do, but its outputs give it away."""
+    if precision == "bf16":
+        return not (x.view(np.uint32) & 0xFFFF).any()
+    return precision != "fp16" or np.array_equal(x, x.astype(np.float16))
+
+
 def time_pass(
     title: str, work: Workload, precision: str, target: float, parent: Workload | None = None
 ) -> Iterator[Row]:
@@ -107,8 +114,9 @@ def time_pass(
             except subprocess.SubprocessError:
                 print(f"{engine} cannot run {title}", file=sys.stderr)
                 continue
-            agrees = not emulated or 0.7 < np.linalg.norm(np.load(f"{folder}/peer.npy") - exact) / error < 1.42
-            (faithful if agrees else others)[engine] = result.report["seconds"]
+            output = np.load(f"{folder}/peer.npy")
+            agrees = not emulated or 0.7 < np.linalg.norm(output - exact) / error < 1.42
+            (faithful if agrees and lies_on_grid(output, precision) else others)[engine] = result.report["seconds"]
     if faithful:
         yield Row(title, seconds, faithful, target)
     if others:

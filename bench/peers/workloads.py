@@ -68,9 +68,13 @@ def amplified(source: Workload) -> Workload:
 def minilm() -> Workload:
     from huggingface_hub import hf_hub_download
 
-    model, inputs = CACHE / "minilm.onnx", CACHE / "minilm.npz"
+    model, inputs = CACHE / "minilm-clamped.onnx", CACHE / "minilm-clamped.npz"
     if not inputs.exists():
-        shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), model)
+        # Its own mask constant turns every bf16 result into NaN.
+        original = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+        subprocess.run(
+            [BINARY, "optimize", original, "-o", model, "--passes", "clamp-mask"], check=True, capture_output=True
+        )
         ids = np.random.default_rng(0).integers(0, 30000, (1, 256))
         np.savez(inputs, input_ids=ids, attention_mask=np.ones_like(ids), token_type_ids=np.zeros_like(ids))
     return Workload(model, inputs)
