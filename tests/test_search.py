@@ -64,6 +64,28 @@ def test_only_the_failing_nodes_island_is_kept(rng):
     assert found["cost"]["bytes"] == 4 * (5 * rows * 32 + 1)
 
 
+def two_overflows(rng):
+    """Both squares overflow in fp16, but the output hardly depends on the first."""
+    graph = """g (float[8, 32] x) => (float[8, 32] y) {
+        a = Mul(x, big)  faint = Mul(a, a)  b = Div(a, faint)  c = Mul(b, x)  d = Add(x, c)
+        e = Mul(d, big)  loud = Mul(e, e)  y = Div(loud, big) }"""
+    onnx.save(parse_model(graph, big=np.float32(300)), "two.onnx")
+    np.savez("in.npz", x=rng.uniform(1, 2, (8, 32)).astype(np.float32))
+    return ["two.onnx", "--precision", "fp16", "--inputs", "in.npz", "--min-sqnr", 30]
+
+
+def test_an_overflow_stays_cured_even_if_the_gate_forgives_it(rng):
+    options = two_overflows(rng)
+    found = search(*options)
+    assert {"faint", "loud"} <= set(found["keep_fp32"])
+    assert not report(*options, *keep(found["keep_fp32"]))["runs"][-1]["findings"]
+
+
+def test_an_overflow_that_is_left_is_named(rng):
+    found = search(*two_overflows(rng), *keep(["loud", "y"]))
+    assert any("still overflows at faint" in warning for warning in found["warnings"])
+
+
 @pytest.mark.parametrize(("rng", "at"), [(1, 2), (2, 11), (3, 22)], indirect=["rng"])
 def test_group_tests_find_a_node_wherever_it_lies(rng, at):
     model = deep_model(rng, OFFSET, at=at)
@@ -191,6 +213,20 @@ def test_a_mask_is_clamped_before_any_island():
     found = search(folder / "model.onnx", *options)
     assert [rewrite["kind"] for rewrite in found["rewrites"]] == ["clamp-mask"]
     assert found["keep_fp32"] == []
+
+
+def test_a_rewrite_is_kept_when_another_fault_hides_its_gain(rng):
+    graph = """g (float[8, 32] x, bool[8, 1] visible) => (float[8, 32] y) {
+        mask = Where(visible, zero, lowest)  scores = Add(x, mask)  p = Softmax(scores)
+        a = Mul(x, big)  square = Mul(a, a)  b = Div(square, big)  y = Add(b, p) }"""
+    weights = {"zero": np.float32(0), "lowest": np.finfo(np.float32).min, "big": np.float32(300)}
+    onnx.save(parse_model(graph, **weights), "masked.onnx")
+    np.savez("in.npz", x=rng.uniform(1, 2, (8, 32)).astype(np.float32), visible=np.arange(8)[:, None] > 0)
+    found = search("masked.onnx", "--precision", "fp16", "--inputs", "in.npz", "--output-model", "out.onnx")
+    (rewrite,) = found["rewrites"]
+    assert (rewrite["kind"], rewrite["with_other_cures"]) == ("clamp-mask", True)
+    assert rewrite["sqnr_after_db"] == found["sqnr_db"]
+    assert found["keep_fp32"] == ["square", "b"]
 
 
 def interrupt(*args, state):

@@ -110,8 +110,9 @@ void add_nodes(Page& page, std::string_view format, const std::vector<std::strin
 }
 
 void add_rewrite(Page& page, const Rewrite& rewrite, const SearchReport& report, const Invocation& invocation) {
-  const std::string gain = fmt::format("from {} to {} with no node widened", format_decibels(rewrite.sqnr_before_db),
-                                       format_decibels(rewrite.sqnr_after_db));
+  const std::string gain = fmt::format("from {} to {} with {}", format_decibels(rewrite.sqnr_before_db),
+                                       format_decibels(rewrite.sqnr_after_db),
+                                       rewrite.with_other_cures ? "the other findings cured" : "no node widened");
   if (rewrite.applied) {
     const std::string limit = rewrite.kind == Cure::Rewrite::bake_rope
                                   ? fmt::format("; its tables hold {} positions (see --max-length)", rewrite.max_length)
@@ -232,6 +233,7 @@ std::string to_json(const SearchReport& report, const SearchFiles& files, const 
                 {"applied", rewrite.applied},
                 {"sqnr_before_db", decibels_json(rewrite.sqnr_before_db)},
                 {"sqnr_after_db", decibels_json(rewrite.sqnr_after_db)},
+                {"with_other_cures", rewrite.with_other_cures},
                 {"command", rewrite.applied ? Json() : Json(command_for(rewrite, report, invocation))}};
   };
   const auto sensitivity_json = [](const SearchReport::Sensitivity& entry) {

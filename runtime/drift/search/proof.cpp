@@ -1,5 +1,7 @@
 #include "runtime/drift/search/proof.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -34,6 +36,10 @@ Proof prove(const Model& reference, Variant variant, const Samples& samples, con
   proof.passed = passes(run, options.gate) && proof.unseen.excess_db <= 0;
   proof.destroys_output = std::ranges::any_of(run.findings, &Finding::destroys_output);
   proof.warnings = std::move(measured.warnings);
+  for (const Finding& finding : run.findings) {
+    if (finding.kind != FindingKind::overflow) continue;
+    proof.warnings.push_back(fmt::format("the answer still overflows at {}: {}", finding.node, finding.evidence));
+  }
   return proof;
 }
 

@@ -114,7 +114,7 @@ class Search {
   }
 
   /// Its first run on a sample also keeps the reference's outputs, for all trials.
-  RunReport diagnose(const Policy& policy) {
+  RunReport diagnose(const Model& model, const Policy& policy) {
     while (exam_.samples.size() < searched_.size())
       exam_.samples.push_back(samples_.get(searched_[exam_.samples.size()]));
     const auto keep = [&](int64_t sample, const Executor&, const std::vector<OutputPair>& outputs) {
@@ -127,14 +127,14 @@ class Search {
     };
     const Samples searched{.count = std::ssize(searched_), .get = [&](int64_t index) { return exam_.samples[index]; }};
     RunReport run = std::move(
-        run_and_diagnose(reference_, {{.model = model_, .policy = policy, .after_sample = keep}}, searched, diagnosis())
+        run_and_diagnose(reference_, {{.model = &model, .policy = policy, .after_sample = keep}}, searched, diagnosis())
             .runs.front());
     exam_.guards_parts |= std::ranges::any_of(run.findings, &Finding::destroys_output);
     return run;
   }
 
   void diagnose_untouched() {
-    RunReport run = diagnose(policy_);
+    RunReport run = diagnose(*model_, policy_);
     untouched_ = score_of(run, exam_.gate);
     findings_ = std::move(run.findings);
   }
@@ -143,8 +143,29 @@ class Search {
     return {model, policy, ladder_, exam_.samples.front().inputs};
   }
 
+  Score score_with(const Model& model, const Policy& policy, const std::vector<std::string>& widened) {
+    const Space space = space_of(model, policy);
+    return Trials(space, exam_).score(space.with(space.untouched(), space.named(widened), space.top()));
+  }
+
+  /// Notes the gain of a rewrite that led to `score`. Faults that remain can hide it, so it may take their cures.
+  bool shows_gain(SearchReport::Rewrite& rewrite, const Model& model, const Policy& policy, const Score& score) {
+    const auto gains = [&](const Score& before, const Score& after) {
+      constexpr double kLeastGainDb = 1;
+      rewrite.sqnr_before_db = before.sqnr_db;
+      rewrite.sqnr_after_db = after.sqnr_db;
+      return after.excess_db <= std::max(0.0, before.excess_db - kLeastGainDb);
+    };
+    if (gains(untouched_, score)) return true;
+    std::vector<std::string> islands;
+    for (const Finding& finding : diagnose(model, policy).findings) append(islands, finding.cure.keep_fp32);
+    if (islands.empty()) return false;
+    rewrite.with_other_cures = true;
+    const Score before = score_with(*model_, policy_, islands);
+    return before.excess_db > 0 && gains(before, score_with(model, policy, islands));
+  }
+
   void try_rewrites() {
-    constexpr double kLeastGainDb = 1;
     std::vector<SearchReport::Rewrite> tried;
     while (untouched_.excess_db > 0) {
       std::optional<SearchReport::Rewrite> rewrite = next_rewrite(findings_, tried, options_.max_length);
@@ -158,11 +179,8 @@ class Search {
         continue;
       }
       const Policy policy = calibrated(*model, lineup_.variants.back().policy);
-      const Space space = space_of(*model, policy);
-      const Score score = Trials(space, exam_).score(space.untouched());
-      if (score.excess_db > std::max(0.0, untouched_.excess_db - kLeastGainDb)) continue;
-      rewrite->sqnr_before_db = untouched_.sqnr_db;
-      rewrite->sqnr_after_db = score.sqnr_db;
+      const Score score = score_with(*model, policy, {});
+      if (!shows_gain(*rewrite, *model, policy, score)) continue;
       rewrite->applied = !options_.output_model.empty();
       report_.rewrites.push_back(*rewrite);
       if (!rewrite->applied) continue;
@@ -188,7 +206,7 @@ class Search {
       const Plan before = plan;
       for (const Finding& finding : findings) {
         Group island = space.named(finding.cure.keep_fp32);
-        space.bind(island);
+        finding.kind == FindingKind::overflow ? space.pin(island) : space.bind(island);
         Plan wider = space.with(plan, island, space.top());
         if (wider == plan) continue;
         cured.push_back(Suspect::between(std::move(island), trials.score(plan), trials.score(wider)));
@@ -197,7 +215,7 @@ class Search {
         if (trials.score(plan).excess_db <= 0) return plan;
       }
       if (plan == before || look == kMostLooks) return plan;
-      findings = diagnose(space.policy_of(plan)).findings;
+      findings = diagnose(*model_, space.policy_of(plan)).findings;
     }
   }
 

@@ -42,9 +42,9 @@ struct SearchReport {
     Cure::Rewrite kind{};
     int64_t max_length = 0;
     double mask_value = 0;
-    /// With no node widened.
     double sqnr_before_db = 0;
     double sqnr_after_db = 0;
+    bool with_other_cures = false;  // or else those figures are with no node widened
     bool applied = false;
   };
 

@@ -81,6 +81,7 @@ void Space::bind(const Group& island) {
 
 Plan Space::with(Plan plan, const Group& group, Rung rung) const {
   for (const size_t node : group) {
+    if (rung < plan[node] && pinned_.contains(node)) continue;
     plan[node] = rung == 0 || rung == top() || is_narrower(formats_[node], ladder_[rung - 1]) ? rung : 0;
   }
   for (const auto& [reader, producer] : bonds_) plan[producer] = std::max(plan[producer], plan[reader]);

@@ -40,6 +40,8 @@ class Space {
   /// From now on, a node of the island is as wide as any that reads it there. A tensor that only wide nodes read is
   /// not rounded, so a trial would otherwise spare the very node that overflows on a device.
   void bind(const Group& island);
+  /// From now on, no node of the island moves down a rung. An overflow that a gate forgives is a fault all the same.
+  void pin(const Group& island) { pinned_.insert(island.begin(), island.end()); }
   /// The plan with a group moved to a rung, and with whatever else the names of its widened nodes would select.
   Plan with(Plan plan, const Group& group, Rung rung) const;
   Policy policy_of(const Plan& plan) const;
@@ -59,6 +61,7 @@ class Space {
   Group candidates_;
   std::vector<NumberFormat> formats_;                          // that each node reads its activations in
   std::set<std::pair<size_t, size_t>, std::greater<>> bonds_;  // a reader and its producer, the last reader first
+  std::set<size_t> pinned_;
   int narrow_bits_;
 };
 
