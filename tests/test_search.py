@@ -64,25 +64,28 @@ def test_only_the_failing_nodes_island_is_kept(rng):
     assert found["cost"]["bytes"] == 4 * (5 * rows * 32 + 1)
 
 
-def two_overflows(rng):
-    """Both squares overflow in fp16, but the output hardly depends on the first."""
-    graph = """g (float[8, 32] x) => (float[8, 32] y) {
-        a = Mul(x, big)  faint = Mul(a, a)  b = Div(a, faint)  c = Mul(b, x)  d = Add(x, c)
-        e = Mul(d, big)  loud = Mul(e, e)  y = Div(loud, big) }"""
+# Both squares overflow in fp16, but the output hardly depends on the faint one.
+FAINT = "a = Mul({0}, big)  faint = Mul(a, a)  b = Div(a, faint)  c = Mul(b, {0})  {1} = Add({0}, c) "
+LOUD = "e = Mul({0}, big)  loud = Mul(e, e)  f = Div(loud, big)  {1} = Div(f, big) "
+
+
+def two_overflows(rng, first, second):
+    graph = f"g (float[8, 32] x) => (float[8, 32] y) {{ {first.format('x', 'h')} {second.format('h', 'y')} }}"
     onnx.save(parse_model(graph, big=np.float32(300)), "two.onnx")
     np.savez("in.npz", x=rng.uniform(1, 2, (8, 32)).astype(np.float32))
     return ["two.onnx", "--precision", "fp16", "--inputs", "in.npz", "--min-sqnr", 30]
 
 
-def test_an_overflow_stays_cured_even_if_the_gate_forgives_it(rng):
-    options = two_overflows(rng)
+@pytest.mark.parametrize("order", [(FAINT, LOUD), (LOUD, FAINT)], ids=["found at once", "hidden at first"])
+def test_an_overflow_is_cured_even_if_the_gate_forgives_it(rng, order):
+    options = two_overflows(rng, *order)
     found = search(*options)
     assert {"faint", "loud"} <= set(found["keep_fp32"])
     assert not report(*options, *keep(found["keep_fp32"]))["runs"][-1]["findings"]
 
 
 def test_an_overflow_that_is_left_is_named(rng):
-    found = search(*two_overflows(rng), *keep(["loud", "y"]))
+    found = search(*two_overflows(rng, FAINT, LOUD), *keep(["loud", "f"]))
     assert any("still overflows at faint" in warning for warning in found["warnings"])
 
 

@@ -18,7 +18,8 @@ class Narrowing {
   /// The cheapest that passed, or else the nearest.
   Plan best() const {
     const auto rank = [&](const auto& trial) {
-      return std::pair(std::max(trial.second.excess_db, -margin_db_), space_.cost_of(trial.first).share);
+      return std::tuple(std::max(trial.second.excess_db, -margin_db_), !space_.keeps_pins(trial.first),
+                        space_.cost_of(trial.first).share);
     };
     return std::ranges::min_element(trials_.scores(), {}, rank)->first;
   }

@@ -1,7 +1,5 @@
 #include "runtime/drift/search/proof.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -37,8 +35,7 @@ Proof prove(const Model& reference, Variant variant, const Samples& samples, con
   proof.destroys_output = std::ranges::any_of(run.findings, &Finding::destroys_output);
   proof.warnings = std::move(measured.warnings);
   for (const Finding& finding : run.findings) {
-    if (finding.kind != FindingKind::overflow) continue;
-    proof.warnings.push_back(fmt::format("the answer still overflows at {}: {}", finding.node, finding.evidence));
+    if (finding.kind == FindingKind::overflow) proof.overflows.push_back(finding);
   }
   return proof;
 }

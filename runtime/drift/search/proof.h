@@ -17,6 +17,7 @@ struct Proof {
   Score unseen;  // if any are held out
   int64_t worst_unseen = 0;
   double shortfall_db = 0;
+  std::vector<Finding> overflows;
   std::vector<std::string> warnings;
 };
 

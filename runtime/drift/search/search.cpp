@@ -66,6 +66,9 @@ class Search {
     const Proof proof = find_islands();
     journal_.remove();
     note({}, proof.warnings);
+    for (const Finding& overflow : proof.overflows) {
+      note({}, {fmt::format("the answer still overflows at {}: {}", overflow.node, overflow.evidence)});
+    }
     report_.reference = reference_.path;
     report_.precision = policy_.name();
     report_.gate = exam_.gate;
@@ -197,6 +200,18 @@ class Search {
     *rewritten_ = load_model(options_.output_model, {reference_.path});
   }
 
+  /// Returns whether the finding's island made the plan wider.
+  static bool widen(Space& space, Trials& trials, const Finding& finding, Plan& plan, std::vector<Suspect>& cured) {
+    Group island = space.named(finding.cure.keep_fp32);
+    finding.kind == FindingKind::overflow ? space.pin(island) : space.bind(island);
+    Plan wider = space.with(plan, island, space.top());
+    if (wider == plan) return false;
+    cured.push_back(Suspect::between(std::move(island), trials.score(plan), trials.score(wider)));
+    cured.back().name = fmt::format("{} at {}", name_of(finding.kind), finding.node);
+    plan = std::move(wider);
+    return true;
+  }
+
   /// Widens the islands that findings name, one by one. A fault may hide behind another, so it looks again.
   Plan cure(Space& space, Trials& trials, std::vector<Suspect>& cured) {
     constexpr int kMostLooks = 3;
@@ -205,14 +220,7 @@ class Search {
     for (int look = 1;; ++look) {
       const Plan before = plan;
       for (const Finding& finding : findings) {
-        Group island = space.named(finding.cure.keep_fp32);
-        finding.kind == FindingKind::overflow ? space.pin(island) : space.bind(island);
-        Plan wider = space.with(plan, island, space.top());
-        if (wider == plan) continue;
-        cured.push_back(Suspect::between(std::move(island), trials.score(plan), trials.score(wider)));
-        cured.back().name = fmt::format("{} at {}", name_of(finding.kind), finding.node);
-        plan = std::move(wider);
-        if (trials.score(plan).excess_db <= 0) return plan;
+        if (widen(space, trials, finding, plan, cured) && trials.score(plan).excess_db <= 0) return plan;
       }
       if (plan == before || look == kMostLooks) return plan;
       findings = diagnose(*model_, space.policy_of(plan)).findings;
@@ -248,6 +256,11 @@ class Search {
       answer.suspects.insert(answer.suspects.end(), cured.begin(), cured.end());
       summarize(*trials, answer.plan, answer.suspects, report_);
       Proof proof = prove_policy(report_.policy);
+      if (untouched_.excess_db > 0 && proofs < kMostProofs) {
+        const Plan before = start;
+        for (const Finding& overflow : proof.overflows) widen(space, *trials, overflow, start, cured);
+        if (start != before) continue;
+      }
       const double excess_db = trials->score(answer.plan).excess_db;
       if (proof.passed || excess_db > -margin_db || proofs == kMostProofs) return proof;
       if (proof.shortfall_db <= kNearMissDb || (proof.held_out == 0 && !proof.destroys_output)) {

@@ -79,6 +79,10 @@ void Space::bind(const Group& island) {
   }
 }
 
+bool Space::keeps_pins(const Plan& plan) const {
+  return std::ranges::all_of(pinned_, [&](size_t node) { return plan[node] == top(); });
+}
+
 Plan Space::with(Plan plan, const Group& group, Rung rung) const {
   for (const size_t node : group) {
     if (rung < plan[node] && pinned_.contains(node)) continue;

@@ -42,6 +42,7 @@ class Space {
   void bind(const Group& island);
   /// From now on, no node of the island moves down a rung. An overflow that a gate forgives is a fault all the same.
   void pin(const Group& island) { pinned_.insert(island.begin(), island.end()); }
+  bool keeps_pins(const Plan& plan) const;
   /// The plan with a group moved to a rung, and with whatever else the names of its widened nodes would select.
   Plan with(Plan plan, const Group& group, Rung rung) const;
   Policy policy_of(const Plan& plan) const;
