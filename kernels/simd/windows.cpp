@@ -4,7 +4,7 @@
 namespace pdiff::kernels::PDIFF_ISA {
 namespace {
 
-/// Adjacent columns of a row of patches that come from one line of a channel.
+/// Adjacent columns of a row of patches that come from evenly spaced floats of a channel.
 struct Segment {
   int64_t col;
   int64_t source;
@@ -19,7 +19,25 @@ struct Stretch {
   int64_t end = 0;
   int64_t covered = 0;
   int count = 0;
+  int hole_count = 0;
   Segment segments[kCapacity];
+  int64_t holes[kCapacity];  // columns within segments that are padding all the same
+
+  /// Where the output is as wide as the input, lines follow each other in both, and are copied as one.
+  PDIFF_INLINE void add(Segment next, int64_t stride) {
+    covered += next.length;
+    if (count > 0) {
+      Segment& last = segments[count - 1];
+      const int64_t gap = last.col + last.length;
+      if (next.source - last.source == (next.col - last.col) * stride && next.col - gap <= kCapacity - hole_count) {
+        for (int64_t col = gap; col < next.col; ++col) holes[hole_count++] = col;
+        covered += next.col - gap;
+        last.length = next.col + next.length - last.col;
+        return;
+      }
+    }
+    segments[count++] = next;
+  }
 };
 
 /// `count` floats that lie `stride` apart, and zeros after them.
@@ -59,6 +77,7 @@ void fill_stretch(const Stretch& stretch, const float* channel, int64_t stride, 
       for (int64_t i = 0; i < length; ++i) row[col + i] = channel[source + i * stride];
     }
   }
+  for (int index = 0; index < stretch.hole_count; ++index) row[stretch.holes[index]] = 0;
 }
 
 /// How many outputs along an axis read an input before `position`, when output 0 reads `start`.
@@ -82,7 +101,7 @@ void gather(const Window& window, const float* image, Block block, float* patche
     int64_t z = first_line / high.output, y = first_line % high.output;
     int64_t line_col = first_line * wide.output - block.col;
     for (stretch.begin = 0; stretch.begin < block.cols; stretch.begin = stretch.end) {
-      stretch.count = 0;
+      stretch.count = stretch.hole_count = 0;
       stretch.covered = 0;
       for (; line_col < block.cols && stretch.count < Stretch::kCapacity; line_col += wide.output) {
         const int64_t input_z = z * deep.stride + start_z, input_y = y * high.stride + start_y;
@@ -90,8 +109,7 @@ void gather(const Window& window, const float* image, Block block, float* patche
         const int64_t length = at_most(x_end, block.cols - line_col) - x;
         if (length > 0 && input_z >= 0 && input_z < deep.input && input_y >= 0 && input_y < high.input) {
           const int64_t source = (input_z * high.input + input_y) * wide.input + x * wide.stride + start_x;
-          stretch.segments[stretch.count++] = {line_col + x, source, length};
-          stretch.covered += length;
+          stretch.add({line_col + x, source, length}, wide.stride);
         }
         if (++y == high.output) {
           y = 0;

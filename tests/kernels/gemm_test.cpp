@@ -475,6 +475,7 @@ Window random_window(Dice& dice, int trial) {
     axis.pad = dice.one_of({0, 1, 4});
     const int64_t room = axis.input + axis.pad + dice.between(0, 2) - (axis.taps - 1) * axis.dilation - 1;
     axis.output = std::max<int64_t>(room, 0) / axis.stride + 1;
+    if (trial % 7 < 2) axis.output = axis.input;  // as "same" padding gives with a stride of 1
   }
   return window;
 }
