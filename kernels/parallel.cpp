@@ -3,6 +3,7 @@
 #include <oneapi/tbb/blocked_range.h>
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
 
 #include <algorithm>
 #include <optional>
@@ -18,6 +19,8 @@ void set_thread_count(int threads) {
 }
 
 int thread_count() { return static_cast<int>(global_control::active_value(global_control::max_allowed_parallelism)); }
+
+int thread_index() { return std::max(tbb::this_task_arena::current_thread_index(), 0); }
 
 void parallel_for(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> body) {
   if (count <= 0) return;

@@ -9,6 +9,8 @@ namespace pdiff::kernels {
 /// Limits the threads that kernels use; 0 means one per core.
 void set_thread_count(int threads);
 int thread_count();
+/// Which of them is calling.
+int thread_index();
 
 /// Calls `body(begin, end)` on disjoint ranges that cover [0, count). Up to `grain` items run on the calling thread.
 /// Where the ranges split varies, so no result may depend on it.

@@ -11,7 +11,7 @@ struct PointwiseKernels {
   void (*unary)(UnaryOp, const ConstMatrix& x, Matrix y, Extent);
   void (*binary)(BinaryOp, const ConstMatrix& a, const ConstMatrix& b, Matrix y, Extent);
   void (*select)(const ConstMatrix& condition, const ConstMatrix& a, const ConstMatrix& b, Matrix y, Extent);
-  void (*clamp)(const ConstMatrix& x, float low, float high, Matrix y, Extent);
+  void (*clamp)(const ConstMatrix& x, const ConstMatrix& shift, float low, float high, Matrix y, Extent);
   void (*copy)(const ConstMatrix& x, Matrix y, Extent);
 };
 

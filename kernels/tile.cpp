@@ -61,9 +61,11 @@ void round_binary_tile(RoundedBinary work, Matrix y, Extent extent) {
   if (is_scaled) binary_tile(BinaryOp::mul, y, work.scale, y, extent);
 }
 
-void clamp_tile(ConstMatrix x, float low, float high, Matrix y, Extent extent) {
+void clamp_tile(ConstMatrix x, float low, float high, Matrix y, Extent extent, ConstMatrix shift) {
+  static constexpr float kNoShift = -0.0F;  // which keeps the sign of a zero
   x.col_stride = 1;
-  active_kernels<PointwiseKernels>().clamp(x, low, high, y, join_rows(extent, y, x));
+  shift = shift.data != nullptr ? ConstMatrix{shift.data, shift.row_stride, 0} : ConstMatrix{&kNoShift, 0, 0};
+  active_kernels<PointwiseKernels>().clamp(x, shift, low, high, y, join_rows(extent, y, x, shift));
 }
 
 void select_tile(ConstMatrix condition, ConstMatrix a, ConstMatrix b, Matrix y, Extent extent) {

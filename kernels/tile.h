@@ -63,8 +63,8 @@ struct RoundedBinary {
 /// The bits of the three separate kernels, mostly in one pass.
 void round_binary_tile(RoundedBinary work, Matrix y, Extent extent);
 
-/// min(max(x, low), high), as `BinaryOp` defines them.
-void clamp_tile(ConstMatrix x, float low, float high, Matrix y, Extent extent);
+/// min(max(x + shift, low), high), as `BinaryOp` defines them. A shift has one value per row.
+void clamp_tile(ConstMatrix x, float low, float high, Matrix y, Extent extent, ConstMatrix shift = {});
 
 /// `a` where the condition is nonzero, else `b`. Column strides may be 0.
 void select_tile(ConstMatrix condition, ConstMatrix a, ConstMatrix b, Matrix y, Extent extent);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -16,10 +17,17 @@ inline int64_t threads_for(double cycles) {
   return static_cast<int64_t>(std::min<double>(thread_count(), cycles / kCyclesPerThread));
 }
 
-/// Hands out the items [0, count) in order, in ever shorter runs, to workers that keep state between their runs.
+/// Hands out the items [0, count) to workers that keep state between them. A thread starts on the same share of each
+/// job, where it finds the last job's results in its own cache, and then helps with the others.
 class WorkQueue {
  public:
-  WorkQueue(int64_t count, int64_t workers) : count_(count), workers_(std::min(count, workers)) {}
+  WorkQueue(int64_t count, int64_t workers)
+      : workers_(std::min(count, workers)), share_count_(std::min(workers_, kMostShares)) {
+    for (int64_t i = 0; i < share_count_; ++i) {
+      shares_[i].next.store(count * i / share_count_, std::memory_order_relaxed);
+      shares_[i].end = count * (i + 1) / share_count_;
+    }
+  }
 
   /// Calls `work` on each worker's thread.
   void run(FunctionRef<void()> work) const {
@@ -35,18 +43,29 @@ class WorkQueue {
 
   /// The next run, which is empty once all are taken.
   Run take() {
-    int64_t begin = next_.load(std::memory_order_relaxed);
-    while (begin < count_) {
-      const int64_t end = workers_ == 1 ? count_ : begin + std::max<int64_t>((count_ - begin) / (2 * workers_), 1);
-      if (next_.compare_exchange_weak(begin, end, std::memory_order_relaxed)) return {begin, end};
+    const int64_t own = workers_ == 1 ? 0 : thread_index();
+    for (int64_t i = 0; i < share_count_; ++i) {
+      Share& share = shares_[(own + i) % share_count_];
+      int64_t begin = share.next.load(std::memory_order_relaxed);
+      while (begin < share.end) {
+        const int64_t end = workers_ == 1 ? share.end : begin + std::max<int64_t>((share.end - begin) / 4, 1);
+        if (share.next.compare_exchange_weak(begin, end, std::memory_order_relaxed)) return {begin, end};
+      }
     }
     return {};
   }
 
  private:
-  int64_t count_;
+  static constexpr int64_t kMostShares = 32;
+
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
   int64_t workers_;
-  std::atomic<int64_t> next_ = 0;
+  int64_t share_count_;
+  std::array<Share, kMostShares> shares_;
 };
 
 }  // namespace pdiff::kernels

@@ -93,14 +93,14 @@ void select_rows(const ConstMatrix& condition, const ConstMatrix& left, const Co
   });
 }
 
-void clamp_rows(const ConstMatrix& input, float low, float high, Matrix y, Extent extent) {
+void clamp_rows(const ConstMatrix& input, const ConstMatrix& shift, float low, float high, Matrix y, Extent extent) {
   // With the bound first, a NaN in `x` wins. The masks settle the sign of a zero, and pass on a NaN among the bounds.
   const Floats lowest(low), highest(high);
   const Floats kept = lowest | from_bits(Ints(INT32_MAX));
   const Floats set = select(is_number(lowest) & is_number(highest), sign_bit(highest), Floats(kNan));
   map_rows(
-      y, extent, [=](Floats x) { return lesser_of(highest, greater_of(lowest, x) & kept) | set; },
-      Streamed{input.data, input.row_stride});
+      y, extent, [=](Floats x, Floats by) { return lesser_of(highest, greater_of(lowest, x + by) & kept) | set; },
+      Streamed{input.data, input.row_stride}, Repeated{shift.data, shift.row_stride});
 }
 
 /// For a source whose rows are adjacent.

@@ -218,6 +218,8 @@ void filter_plane(const Window& window, Channel x, const float* weights, float* 
   PDIFF_UNROLL
   for (int tap = 0; tap < taps * taps; ++tap) factors[tap] = Floats(weights[tap]);
   float spare[StripReader<taps, stride>::kReach];
+  // Strips cut across the lines of the cache, so the same band of the next channel is fetched meanwhile.
+  int64_t ahead = window.inputs() - pad * window.axes[2].input;
 
   for (int64_t next = 0; next < width; next += kLanes) {
     // The last strip overlaps the one before. In a plane narrower than a vector, a line spills into those below.
@@ -232,6 +234,7 @@ void filter_plane(const Window& window, Channel x, const float* weights, float* 
       PDIFF_UNROLL
       for (int phase = 0; phase < stride; ++phase) {
         const float* line = strip.line(step * stride + phase - pad, spare);
+        prefetch(x.data, ahead += stride * kLanes);
         PDIFF_UNROLL
         for (int tap = 0; tap < taps; ++tap) {
           const Floats value = strip.read(line, tap);

@@ -163,6 +163,16 @@ TEST(Tile, Clamps) {
   });
 }
 
+TEST(Tile, ClampsAfterAShiftOfEachRow) {
+  for_random_tiles([](Random& random, Extent extent, const Fenced& y) {
+    const Fenced x = any_operand(random, extent), shift = any_operand(random, extent);
+    if (x.matrix.col_stride == 0) return;
+    expect_tile(
+        y, extent, [&](Matrix out) { clamp_tile(x.matrix, -0.5F, 1, out, extent, shift.matrix); },
+        [&](int64_t row, int64_t col) { return least(greatest(x.at(row, col) + shift.at(row, 0), -0.5F), 1); });
+  });
+}
+
 TEST(Tile, Selects) {
   for_random_tiles([](Random& random, Extent extent, const Fenced& y) {
     const Fenced flag = any_operand(random, extent), a = any_operand(random, extent), b = any_operand(random, extent);

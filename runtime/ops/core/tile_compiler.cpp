@@ -56,7 +56,7 @@ class TileProgram::Compiler {
       const int home = home_of(chain_.resident_output);
       if (place(home).kind != Place::Kind::resident) copy(home, add({.kind = Place::Kind::resident}));
     }
-    fuse_roundings();
+    fuse_operations();
     choose_tile();
     assign_scratch();
   }
@@ -70,7 +70,7 @@ class TileProgram::Compiler {
   }
 
   int copy(int from, int to) {
-    result_.operations_.push_back({nullptr, {from, from, from}, to});
+    result_.operations_.push_back({nullptr, {from, from, from, from}, to});
     return to;
   }
 
@@ -135,9 +135,9 @@ class TileProgram::Compiler {
     result_.operations_.push_back(operation);
   }
 
-  /// Joins a binary operation with the rounding after it, and then with a scaling, where nothing else reads between
-  /// them.
-  void fuse_roundings() {
+  /// Joins a binary operation with the rounding after it and then with a scaling, and a bias with the clamp after it,
+  /// where nothing else reads between them.
+  void fuse_operations() {
     std::vector<Operation>& operations = result_.operations_;
     std::vector<int> readers(result_.places_.size());
     for (const Operation& operation : operations) {
@@ -148,6 +148,7 @@ class TileProgram::Compiler {
       return second.instruction != nullptr && second.instruction->kind == kind && second.inputs[0] == first.output &&
              between.kind == Place::Kind::scratch && !between.per_row && readers[first.output] == 1;
     };
+    const auto streams = [&](int index) { return !place(index).per_row && place(index).col_stride == 1; };
     std::vector<Operation> fused;
     for (const Operation& next : operations) {
       Operation* last = fused.empty() ? nullptr : &fused.back();
@@ -160,6 +161,11 @@ class TileProgram::Compiler {
                  place(next.inputs[1]).col_stride == 0) {
         last->inputs[2] = next.inputs[1];
         last->scaled = true;
+      } else if (is_open && last->rounding == nullptr && last->instruction->binary == BinaryOp::add &&
+                 follows(*last, next, Kind::clamp) && streams(last->inputs[0]) && !streams(last->inputs[1])) {
+        last->inputs = {last->inputs[0], next.inputs[1], next.inputs[2], last->inputs[1]};
+        last->instruction = next.instruction;
+        last->shifted = true;
       } else {
         fused.push_back(next);
         continue;

@@ -61,29 +61,25 @@ struct TileProgram::Tile {
   int64_t part_begin;
 };
 
-void TileProgram::locate(const Place& place, Frame& frame, const Tile& tile, std::byte*& data,
-                         int64_t& row_stride) const {
+TileProgram::Rows TileProgram::locate(const Place& place, Frame& frame, const Tile& tile) const {
   if (place.kind == Place::Kind::scratch) {
-    data = reinterpret_cast<std::byte*>(tile.scratch + place.scratch_offset);
-    row_stride = place.per_row ? 1 : tile.block.cols;
-  } else if (place.kind == Place::Kind::resident) {
-    data = reinterpret_cast<std::byte*>(tile.resident.data);
-    row_stride = tile.resident.row_stride;
-  } else {
-    int64_t offset = place.rows.offset_of(tile.block.row) + (place.per_row ? 0 : tile.block.col * place.col_stride);
-    if (place.kind == Place::Kind::part_buffer) offset -= place.per_row ? tile.part_begin / cols_ : tile.part_begin;
-    data = frame.tensors[place.buffer].bytes() + offset * (place.dtype == DType::f32 ? 4 : size_of(place.dtype));
-    row_stride = place.rows.strides.back();
+    return {reinterpret_cast<std::byte*>(tile.scratch + place.scratch_offset), place.per_row ? 1 : tile.block.cols};
   }
+  if (place.kind == Place::Kind::resident) {
+    return {reinterpret_cast<std::byte*>(tile.resident.data), tile.resident.row_stride};
+  }
+  int64_t offset = place.rows.offset_of(tile.block.row) + (place.per_row ? 0 : tile.block.col * place.col_stride);
+  if (place.kind == Place::Kind::part_buffer) offset -= place.per_row ? tile.part_begin / cols_ : tile.part_begin;
+  return {frame.tensors[place.buffer].bytes() + offset * (place.dtype == DType::f32 ? 4 : size_of(place.dtype)),
+          place.rows.strides.back()};
 }
 
 void TileProgram::run_tile(Frame& frame, const Tile& tile) const {
   const auto operand = [&](int index, bool along_rows) {
     const Place& place = places_[index];
-    Operand result{nullptr, 0, place.per_row ? 0 : place.col_stride};
-    locate(place, frame, tile, result.data, result.row_stride);
-    if (along_rows) std::swap(result.row_stride, result.col_stride);
-    return result;
+    const auto [data, stride] = locate(place, frame, tile);
+    const int64_t col_stride = place.per_row ? 0 : place.col_stride;
+    return Operand{data, along_rows ? col_stride : stride, along_rows ? stride : col_stride};
   };
   const auto losses_of = [&](const Instruction& round) {
     return counts_losses_ && !frame.losses.empty() ? &frame.losses[round.outputs[0]] : nullptr;
@@ -108,9 +104,11 @@ void TileProgram::run_tile(Frame& frame, const Tile& tile) const {
           kernels::binary_tile(instruction->binary, input(0), input(1), y, extent);
         }
         break;
-      case Kind::clamp:
-        kernels::clamp_tile(input(0), *ConstMatrix(input(1)).data, *ConstMatrix(input(2)).data, y, extent);
+      case Kind::clamp: {
+        const ConstMatrix shift = operation.shifted ? input(3) : ConstMatrix{};
+        kernels::clamp_tile(input(0), *ConstMatrix(input(1)).data, *ConstMatrix(input(2)).data, y, extent, shift);
         break;
+      }
       case Kind::select: kernels::select_tile(input(0), input(1), input(2), y, extent); break;
       case Kind::reduce: kernels::reduce_tile(instruction->reduce, input(0), y.data, extent); break;
       case Kind::softmax: kernels::softmax_tile(input(0), y, extent); break;

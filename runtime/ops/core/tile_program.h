@@ -65,15 +65,22 @@ class TileProgram {
 
   struct Operation {
     const Instruction* instruction = nullptr;  // null for a plain copy
-    std::array<int, 3> inputs{};
+    std::array<int, 4> inputs{};
     int output = 0;
     const Instruction* rounding = nullptr;  // fused to a binary instruction
     bool scaled = false;                    // after that rounding, by the third input
+    bool shifted = false;                   // before a clamp, by the fourth
   };
 
   struct Tile;
 
-  void locate(const Place& place, Frame& frame, const Tile& tile, std::byte*& data, int64_t& row_stride) const;
+  /// Small enough to return in registers. Reading it back from memory would wait for the last kernel's stores.
+  struct Rows {
+    std::byte* data;
+    int64_t stride;
+  };
+
+  Rows locate(const Place& place, Frame& frame, const Tile& tile) const;
   void run_tile(Frame& frame, const Tile& tile) const;
 
   int64_t size_ = 0;
