@@ -11,12 +11,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from workloads import BINARY, CACHE, Workload, amplified, converted, dit, exported, minilm
+from workloads import BINARY, CACHE, Workload, amplified, converted, dit, exported, minilm, rounding_probe
 
 THREADS = os.cpu_count() or 1
 ENGINES = ("onnxruntime", "openvino")
@@ -88,11 +88,13 @@ def first_output(work: Workload, precision: str, folder: str) -> Any:
     return next(iter(np.load(f"{folder}/ours.npz").values())).astype(np.float64)
 
 
-def lies_on_grid(x: Any, precision: str) -> bool:
-    """An engine that rounds only the weights can drift as much as we do, but its outputs give it away."""
-    if precision == "bf16":
-        return not (x.view(np.uint32) & 0xFFFF).any()
-    return precision != "fp16" or np.array_equal(x, x.astype(np.float16))
+@cache
+def rounds_faithfully(engine: str, precision: str) -> bool:
+    """An engine that skips roundings, or rounds another way, can drift as much as we do. Its bits give it away."""
+    work = rounding_probe()
+    with tempfile.TemporaryDirectory() as folder:
+        peer(engine, "pass", work, "--precision", precision, "--output", f"{folder}/peer.npy")
+        return np.array_equal(np.load(f"{folder}/peer.npy"), first_output(work, precision, folder))
 
 
 def time_pass(
@@ -116,7 +118,8 @@ def time_pass(
                 continue
             output = np.load(f"{folder}/peer.npy")
             agrees = not emulated or 0.7 < np.linalg.norm(output - exact) / error < 1.42
-            (faithful if agrees and lies_on_grid(output, precision) else others)[engine] = result.report["seconds"]
+            agrees = agrees and (precision == "fp32" or rounds_faithfully(engine, precision))
+            (faithful if agrees else others)[engine] = result.report["seconds"]
     if faithful:
         yield Row(title, seconds, faithful, target)
     if others:

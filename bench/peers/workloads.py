@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = ROOT / "build/bin/precision-diff"
@@ -63,6 +64,20 @@ def amplified(source: Workload) -> Workload:
     inputs = source.inputs.with_suffix(".amplified.npz")
     np.savez(inputs, **{name: 4 * x if x.ndim > 2 else x for name, x in np.load(source.inputs).items()})
     return Workload(source.model, inputs)
+
+
+def rounding_probe() -> Workload:
+    """Holds no long sum, so that any faithful emulation gives the same bits."""
+    model, inputs = CACHE / "rounding-probe.onnx", CACHE / "rounding-probe.npz"
+    probe = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        probe (float[64, 64] x) => (float[64, 64] y) { a = Mul(x, x) b = Add(a, x) y = Mul(b, w) }
+    """)
+    x, w = np.random.default_rng(0).standard_normal((2, 64, 64), np.float32)
+    probe.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    onnx.save(probe, model)
+    np.savez(inputs, x=x)
+    return Workload(model, inputs)
 
 
 def minilm() -> Workload:
