@@ -1,5 +1,11 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(pdiff VERSION 0.1.0 LANGUAGES CXX)
+
+if((CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+   OR (CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 22))
+  message(FATAL_ERROR "pdiff needs GCC 16 or Clang 22, and ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}. "
+    "Name another in CXX and remove ${PROJECT_BINARY_DIR}, or use the conda environment of environment.yml.")
+endif()
 
 option(PDIFF_BUILD_RUNTIME "Build the runtime and the command, not only the kernels" ON)
 option(PDIFF_BUILD_PYTHON "Build the Python package" OFF)
@@ -8,7 +14,7 @@ option(PDIFF_BUILD_BENCHMARKS "Build the microbenchmarks" OFF)
 option(PDIFF_BUILD_FUZZERS "Build the libFuzzer targets, which need clang" OFF)
 option(PDIFF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -24,12 +30,6 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 # No contraction: a multiply and an add fuse only where the source says so, or bits would differ between ISAs.
 add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-missing-field-initializers)
-# GCC 12 reports overlaps in std::string's own code that cannot happen (bug 105329).
-add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
-# GCC 15 takes the clean-up of a braced list in one arm of `?:` for the use of a dangling pointer.
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
-  add_compile_options(-Wno-dangling-pointer)
-endif()
 
 if(PDIFF_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)

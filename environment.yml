@@ -2,9 +2,9 @@
 name: precision-diff
 channels: [conda-forge, nodefaults]
 dependencies:
-  - cxx-compiler
+  - gxx>=16
   - binutils
-  - cmake
+  - cmake>=4.4
   - ninja
   - ccache
   - python=3.14  # the newest for which the tests' onnxruntime has a wheel

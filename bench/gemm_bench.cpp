@@ -113,9 +113,8 @@ void time_depthwise(State& state) {
   const int64_t channels = state.range(0);
   const Floats image = operand(channels * window.inputs()), filters = operand(channels * window.taps());
   Floats out(channels * window.outputs());
-  measure(state, std::ssize(out) * window.taps(), [&] {
-    convolve_depthwise({1, channels, 1, window, image.data(), filters.data()}, out.data());
-  });
+  measure(state, std::ssize(out) * window.taps(),
+          [&] { convolve_depthwise({1, channels, 1, window, image.data(), filters.data()}, out.data()); });
 }
 BENCHMARK(time_depthwise)
     ->Name("depthwise")

@@ -63,18 +63,14 @@ void add_roundings() {
     add("encode/" + name, {kLarge, kSmall}, [=](Operands& o) { encode(o.x, o.codes, format); });
     add("decode/" + name, {kLarge, kSmall}, [=](Operands& o) { decode(o.codes, o.y, format); });
   }
-  add("qdq/u16", {kLarge, kSmall}, [](Operands& o) {
-    quantize_dequantize(o.x, o.y, {Rounding::to(kU16), kScale}, &o.losses);
-  });
-  add("qdq/u16_uncounted", {kLarge, kSmall}, [](Operands& o) {
-    quantize_dequantize(o.x, o.y, {Rounding::to(kU16), kScale});
-  });
-  add("qdq/fp8", {kLarge, kSmall}, [](Operands& o) {
-    quantize_dequantize(o.x, o.y, {Rounding::to(kFp8E4M3, true), kScale}, &o.losses);
-  });
-  add("qdq/s8_per_column", {kLarge, kSmall}, [](Operands& o) {
-    quantize_dequantize(o.x, o.y, {Rounding::to(kS8), o.other.first(o.extent.cols)}, &o.losses);
-  });
+  add("qdq/u16", {kLarge, kSmall},
+      [](Operands& o) { quantize_dequantize(o.x, o.y, {Rounding::to(kU16), kScale}, &o.losses); });
+  add("qdq/u16_uncounted", {kLarge, kSmall},
+      [](Operands& o) { quantize_dequantize(o.x, o.y, {Rounding::to(kU16), kScale}); });
+  add("qdq/fp8", {kLarge, kSmall},
+      [](Operands& o) { quantize_dequantize(o.x, o.y, {Rounding::to(kFp8E4M3, true), kScale}, &o.losses); });
+  add("qdq/s8_per_column", {kLarge, kSmall},
+      [](Operands& o) { quantize_dequantize(o.x, o.y, {Rounding::to(kS8), o.other.first(o.extent.cols)}, &o.losses); });
 }
 
 void add_rows() {
@@ -111,19 +107,15 @@ void add_pointwise() {
       binary_tile(op, o.x_tile(), {o.other.data(), o.extent.cols}, o.y_tile(), o.extent);
     });
   }
-  add("binary/mul_by_row", {{96, 16}, {24, 64}}, [](Operands& o) {
-    binary_tile(BinaryOp::mul, o.x_tile(), {o.other.data(), 0, 1}, o.y_tile(), o.extent);
-  });
-  add("binary/mul_by_column", {{96, 16}, {24, 64}}, [](Operands& o) {
-    binary_tile(BinaryOp::mul, o.x_tile(), {o.other.data(), 1, 0}, o.y_tile(), o.extent);
-  });
-  add("select", {kSmall}, [](Operands& o) {
-    select_tile(o.x_tile(), o.x_tile(), {o.other.data(), 0, 0}, o.y_tile(), o.extent);
-  });
+  add("binary/mul_by_row", {{96, 16}, {24, 64}},
+      [](Operands& o) { binary_tile(BinaryOp::mul, o.x_tile(), {o.other.data(), 0, 1}, o.y_tile(), o.extent); });
+  add("binary/mul_by_column", {{96, 16}, {24, 64}},
+      [](Operands& o) { binary_tile(BinaryOp::mul, o.x_tile(), {o.other.data(), 1, 0}, o.y_tile(), o.extent); });
+  add("select", {kSmall},
+      [](Operands& o) { select_tile(o.x_tile(), o.x_tile(), {o.other.data(), 0, 0}, o.y_tile(), o.extent); });
   add("copy", {kSmall, {1, 8}}, [](Operands& o) { copy_tile(o.x_tile(), o.y_tile(), o.extent); });
-  add("copy/transposed", {{24, 64}, {27, 53}}, [](Operands& o) {
-    copy_tile({o.x.data(), 1, o.extent.rows}, o.y_tile(), o.extent);
-  });
+  add("copy/transposed", {{24, 64}, {27, 53}},
+      [](Operands& o) { copy_tile({o.x.data(), 1, o.extent.rows}, o.y_tile(), o.extent); });
   add("copy/threaded", {kLarge}, [](Operands& o) { round_values(o.x, o.y, {}); });
 }
 

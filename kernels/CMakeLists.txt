@@ -5,7 +5,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(pdiff_kernels STATIC ${sources})
 add_library(pdiff::kernels ALIAS pdiff_kernels)
 set_target_properties(pdiff_kernels PROPERTIES EXPORT_NAME kernels)
-target_compile_features(pdiff_kernels PUBLIC cxx_std_20)
+target_compile_features(pdiff_kernels PUBLIC cxx_std_23)
 target_include_directories(pdiff_kernels PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(pdiff_kernels PRIVATE TBB::tbb)
 
@@ -27,9 +27,7 @@ pdiff_add_isa(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(avx2_flags -mavx2 -mfma -mf16c)
   pdiff_add_isa(avx2 ${avx2_flags})
-  # GCC 12 takes the undefined registers in its own AVX-512 intrinsics for mistakes (bug 105593).
-  pdiff_add_isa(avx512 ${avx2_flags} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl
-                "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
+  pdiff_add_isa(avx512 ${avx2_flags} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   # GCC schedules before it allocates registers on Arm, and then spills the sums of a GEMM tile.
   pdiff_add_isa(neon $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)

@@ -15,8 +15,8 @@ class FunctionRef<Result(Args...)> {
   FunctionRef() = default;
 
   template <class Callable>
-  requires(!std::is_same_v<Callable, FunctionRef> && std::is_invocable_r_v<Result, const Callable&, Args...>)
-      FunctionRef(const Callable& callable)
+    requires(!std::is_same_v<Callable, FunctionRef> && std::is_invocable_r_v<Result, const Callable&, Args...>)
+  FunctionRef(const Callable& callable)
       : callable_(&callable), call_([](const void* target, Args... args) -> Result {
           return (*static_cast<const Callable*>(target))(std::forward<Args>(args)...);
         }) {}

@@ -8,7 +8,7 @@
 namespace pdiff::kernels {
 
 ConstMatrix gather_patches(const Window& window, const float* image, Block block, float* scratch) {
-  const bool pointwise = std::all_of(window.axes.begin(), window.axes.end(), [](const WindowAxis& axis) {
+  const bool pointwise = std::ranges::all_of(window.axes, [](const WindowAxis& axis) {
     return axis.taps == 1 && axis.stride == 1 && axis.pad == 0 && axis.output == axis.input;
   });
   if (pointwise) return ConstMatrix{image, window.inputs()}.at(block.row, block.col);

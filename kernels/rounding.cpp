@@ -59,7 +59,7 @@ void quantize_dequantize(std::span<const float> x, std::span<float> y, const Qua
   require(!quantization.scales.empty() && quantization.channel_stride > 0, "quantization needs a scale and a stride");
   require(zero_points.empty() || zero_points.size() == quantization.scales.size(), "each scale needs one zero point");
   require(quantization.rounding.kind == Rounding::Kind::integer ||
-              std::all_of(zero_points.begin(), zero_points.end(), [](int32_t point) { return point == 0; }),
+              std::ranges::all_of(zero_points, [](int32_t point) { return point == 0; }),
           "a float format's zero point must be 0");
   parallel_elements(length, [&](int64_t begin, int64_t end) {
     loops().quantize_dequantize(quantization, x.data(), y.data(), begin, end, losses);

@@ -29,7 +29,10 @@ def tidy(source: str, compile_command: str, settings: str) -> bool:
     stamp = PASSED / hashlib.sha256(text.replace(str(Path.cwd()), "").encode()).hexdigest()
     if stamp.exists():
         return True
-    command = ["clang-tidy", "--quiet", source, "--", *flags[1:], "-Wno-unknown-warning-option"]
+    # Left alone, clang would read the system's standard library, which may be older than the compiler's.
+    gcc = Path(output_of(flags[0], "-print-libgcc-file-name")).parent
+    extra = [f"--gcc-install-dir={gcc}", "-Wno-unknown-warning-option", "-Wno-unused-command-line-argument"]
+    command = ["clang-tidy", "--quiet", source, "--", *flags[1:], *extra]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode:
         print(result.stdout or result.stderr, flush=True)

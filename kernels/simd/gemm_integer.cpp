@@ -10,8 +10,7 @@ PDIFF_INLINE Ints narrow_lanes(Ints low, Ints high) {
   using Shorts = int16_t __attribute__((vector_size(sizeof(Ints))));
   return [&]<int... i>(std::integer_sequence<int, i...>) {
     return Ints((Ints::register_type)__builtin_shufflevector((Shorts)low.data, (Shorts)high.data, 2 * i...));
-  }
-  (std::make_integer_sequence<int, 2 * kLanes>{});
+  }(std::make_integer_sequence<int, 2 * kLanes>{});
 }
 
 /// As `Ints`, but GCC keeps these in place where it would copy x86's untyped registers at every step.

@@ -136,10 +136,7 @@ PDIFF_KERNEL void copy_strided(ConstMatrix x, Matrix y, Extent extent) {
 
 void copy_rows(const ConstMatrix& x, Matrix y, Extent extent) {
   if (x.col_stride == 0 || x.col_stride == 1) {
-    return with_operand(x, [&](auto from) {
-      map_rows(
-          y, extent, [](Floats value) { return value; }, from);
-    });
+    return with_operand(x, [&](auto from) { map_rows(y, extent, [](Floats value) { return value; }, from); });
   }
   if (x.row_stride == 1 && extent.rows > 2) return copy_transposed(x.data, x.col_stride, y, extent);
   copy_strided(x, y, extent);

@@ -136,8 +136,7 @@ template <class Pick>
 PDIFF_INLINE Floats shuffle_lanes(Floats a, Floats b) {
   return [&]<int... i>(std::integer_sequence<int, i...>) {
     return Floats(__builtin_shufflevector(a.data, b.data, Pick::lane(i)...));
-  }
-  (std::make_integer_sequence<int, kLanes>{});
+  }(std::make_integer_sequence<int, kLanes>{});
 }
 
 /// Interleaves the low or high halves of each group of `group` lanes, `run` lanes at a time.

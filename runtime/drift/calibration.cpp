@@ -173,7 +173,7 @@ std::vector<std::string> calibrate(Policy& policy, const Model& model, const Pol
       how.method == CalibrationMethod::percentile ? fmt::format("percentile {}", how.percentile) : name_of(how.method),
       count_of(ranges.samples, ranges.generated), source);
   const bool same_data =
-      on_archives ? runs_on_archives(options, inputs) : paths.empty() || std::ranges::count(paths, inputs.path) != 0;
+      on_archives ? runs_on_archives(options, inputs) : paths.empty() || std::ranges::contains(paths, inputs.path);
   if (runs_judged && same_data) text += ", the very data that it then runs on, which flatters the result";
   if (ranges.generated) text += " (give real samples with --calibration)";
   policy.ranges = std::make_shared<const Ranges>(std::move(ranges));

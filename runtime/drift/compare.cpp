@@ -60,7 +60,7 @@ void check_outputs(const Model& reference, const RunReport& candidate, std::vect
 
 void append(std::vector<std::string>& lines, const std::vector<std::string>& more) {
   for (const std::string& line : more) {
-    if (std::find(lines.begin(), lines.end(), line) == lines.end()) lines.push_back(line);
+    if (!std::ranges::contains(lines, line)) lines.push_back(line);
   }
 }
 

@@ -161,7 +161,7 @@ std::vector<fs::path> graphs_in(const std::string& source, const std::string& de
       files.push_back(*entry);
     }
   }
-  std::sort(files.begin(), files.end());
+  std::ranges::sort(files);
   return files;
 }
 

@@ -39,7 +39,7 @@ double worst_sqnr(const Model& reference, Variant variant, const Samples& sample
 std::optional<Model> with_clamped_masks(const Model& model) {
   PassReport report;
   Model clamped = optimize(model, {.passes = {"clamp-mask"}}, report);
-  if (std::ranges::count(report.applied, "clamp-mask", &PassReport::Applied::pass) == 0) return std::nullopt;
+  if (!std::ranges::contains(report.applied, "clamp-mask", &PassReport::Applied::pass)) return std::nullopt;
   return clamped;
 }
 

@@ -114,7 +114,7 @@ void check_device_options(const DeviceOptions& options) {
   require(options.timeout_seconds > 0, "--runner-timeout must be above 0");
   if (options.runner.empty()) return;
   within("--runner", [&] { split_command(options.runner); });
-  require(options.runner.find("{outputs}") != std::string::npos,
+  require(options.runner.contains("{outputs}"),
           "--runner: the command needs {{outputs}}, the folder that it writes to; see --help");
 }
 

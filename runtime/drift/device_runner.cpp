@@ -72,7 +72,7 @@ class Log {
   void scan() {
     const bool has_level =
         !is_cut_ && line_.size() >= 2 && (line_[0] == 'E' || line_[0] == 'F') && (line_[1] == ':' || line_[1] == ' ');
-    const auto has = [&](std::string_view word) { return line_.find(word) != std::string::npos; };
+    const auto has = [&](std::string_view word) { return line_.contains(word); };
     if (fault_.empty() && (has_level || has("Hard fault") || has("Assertion"))) fault_ = line_;
   }
 
@@ -90,7 +90,7 @@ class Interruptions {
  public:
   Interruptions() {
     interrupted = 0;
-    struct sigaction note {};
+    struct sigaction note{};
     note.sa_handler = [](int) { interrupted = 1; };
     for (size_t i = 0; i < kSignals.size(); ++i) {
       sigaction(kSignals[i], nullptr, &previous_[i]);

@@ -114,7 +114,7 @@ std::vector<File> list_dataset(const Pulsar2Config& config, const Dataset& datas
 void check_names(const Model& model, const InputOptions& options) {
   const std::vector<std::string> inputs = names_of(model.graph.inputs);
   for (const auto& entry : options.values) {
-    if (std::ranges::count(inputs, entry.first) != 0) continue;
+    if (std::ranges::contains(inputs, entry.first)) continue;
     fail("--set: {} has no input '{}'{}", model.path, entry.first, suggest(entry.first, inputs));
   }
 }

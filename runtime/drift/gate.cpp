@@ -26,7 +26,7 @@ void check_names(std::string_view option, const Gate::PerOutput& values, const G
   outputs.reserve(graph.outputs.size());
   for (const ValueInfo& output : graph.outputs) outputs.push_back(output.name);
   for (const auto& entry : values) {
-    if (entry.first.empty() || std::ranges::count(outputs, entry.first) > 0) continue;
+    if (entry.first.empty() || std::ranges::contains(outputs, entry.first)) continue;
     fail("{}: there is no output '{}'{}", option, entry.first, suggest(entry.first, outputs));
   }
 }

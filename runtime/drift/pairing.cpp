@@ -273,8 +273,8 @@ class Matcher {
     for (const std::string* candidate : candidates) {
       if (candidate_.holds_floats(*candidate)) by_op[candidate_.producer(*candidate).op].push_back(candidate);
     }
-    const auto first = std::find_if(candidates.begin(), candidates.end(),
-                                    [&](const std::string* name) { return candidate_.holds_floats(*name); });
+    const auto first =
+        std::ranges::find_if(candidates, [&](const std::string* name) { return candidate_.holds_floats(*name); });
     if (first == candidates.end()) return;
     std::map<std::string_view, size_t> seen;
     for (const std::string* member : members) {
@@ -326,7 +326,7 @@ Partners pair_tensors(const Graph& reference, const Graph& candidate) {
 std::vector<int> pair_by_name_or_place(const std::vector<ValueInfo>& reference,
                                        const std::vector<ValueInfo>& candidate) {
   const auto index_in = [](const std::vector<ValueInfo>& values, const std::string& name) {
-    const auto found = std::find_if(values.begin(), values.end(), [&](const ValueInfo& v) { return v.name == name; });
+    const auto found = std::ranges::find_if(values, [&](const ValueInfo& v) { return v.name == name; });
     return found == values.end() ? -1 : static_cast<int>(found - values.begin());
   };
   std::vector<int> partners;

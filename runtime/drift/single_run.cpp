@@ -72,7 +72,7 @@ Benchmark benchmark_model(const Model& model, const RunOptions& options, int pas
     const double seconds = pass.seconds();
     timings.emplace_back(seconds, executor.profile());
   }
-  std::sort(timings.begin(), timings.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+  std::ranges::sort(timings, [](const auto& a, const auto& b) { return a.first < b.first; });
   result.passes = static_cast<int>(timings.size());
   result.fastest_seconds = timings.front().first;
   result.seconds = timings[timings.size() / 2].first;

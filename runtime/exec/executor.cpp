@@ -156,7 +156,7 @@ class Executor::State {
     for (const NamedValue& watched : stage_->aftermaths[position_].watched) {
       const Value value = watched.value.value;
       const ValueId buffer = program.values[value.id()].buffer;
-      if (std::find(in_part.begin(), in_part.end(), buffer) != in_part.end()) {
+      if (std::ranges::contains(in_part, buffer)) {
         pieces.push_back(
             {watched.name, value.shape(), part.begin / (part.total / value.size()), frame_.tensors[buffer]});
       } else if (part.is_last()) {
@@ -174,8 +174,7 @@ class Executor::State {
       if (lost.clipped == 0 && lost.flushed == 0) continue;
       const Node* node = program.values[value].node;
       // An input's rounding follows its buffer.
-      const auto inputs =
-          std::upper_bound(stage_->inputs.begin(), stage_->inputs.end(), value) - stage_->inputs.begin();
+      const auto inputs = std::ranges::upper_bound(stage_->inputs, value) - stage_->inputs.begin();
       const std::string& name = node != nullptr ? node->outputs.front() : model.graph.inputs[inputs - 1].name;
       losses[name] += lost;
       rounded_sizes[name] += program.values[value].size;

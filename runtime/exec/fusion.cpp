@@ -14,7 +14,7 @@ using Kind = Instruction::Kind;
 
 template <class T>
 void add_once(std::vector<T>& items, const T& item) {
-  if (std::find(items.begin(), items.end(), item) == items.end()) items.push_back(item);
+  if (!std::ranges::contains(items, item)) items.push_back(item);
 }
 
 class Planner {
@@ -52,7 +52,7 @@ class Planner {
       }
       steps_.push_back(std::move(step));
     }
-    std::sort(steps_.begin(), steps_.end(), [](const Step& a, const Step& b) { return a.position < b.position; });
+    std::ranges::sort(steps_, [](const Step& a, const Step& b) { return a.position < b.position; });
     return std::move(steps_);
   }
 
@@ -62,7 +62,7 @@ class Planner {
   void find_live() {
     for (auto index = static_cast<int32_t>(program_.instructions.size()); index-- > 0;) {
       const Instruction& candidate = instruction(index);
-      const bool needed = std::any_of(candidate.outputs.begin(), candidate.outputs.end(), [&](ValueId output) {
+      const bool needed = std::ranges::any_of(candidate.outputs, [&](ValueId output) {
         return program_.values[output].producer >= 0 && (demands_[output] != Demand::none || !readers_[output].empty());
       });
       if (!needed) continue;
@@ -73,7 +73,7 @@ class Planner {
         if (readers.empty() || readers.back() != index) readers.push_back(index);
       }
     }
-    std::reverse(live_.begin(), live_.end());
+    std::ranges::reverse(live_);
   }
 
   TileChain chain_of(const TileGroup& group, int64_t cols) const {
@@ -81,8 +81,8 @@ class Planner {
     for (const int32_t member : group.members) {
       chain.instructions.push_back(&instruction(member));
       const ValueId output = instruction(member).outputs[0];
-      const bool leaves = std::any_of(readers_[output].begin(), readers_[output].end(),
-                                      [&](int32_t reader) { return group_of_[reader] != group_of_[member]; });
+      const bool leaves =
+          std::ranges::any_of(readers_[output], [&](int32_t reader) { return group_of_[reader] != group_of_[member]; });
       if (leaves || demands_[output] == Demand::whole) {
         chain.stored.push_back(output);
       } else if (demands_[output] == Demand::in_parts) {
@@ -161,8 +161,8 @@ class Planner {
     const TileGroup* group = group_after(first);
     if (group == nullptr || program_.values[first.outputs[0]].weight) return;
     // Without a softmax, products with stored operands are linear layers, which are faster by themselves.
-    const bool softmax = std::any_of(group->members.begin(), group->members.end(),
-                                     [&](int32_t member) { return instruction(member).kind == Kind::softmax; });
+    const bool softmax =
+        std::ranges::any_of(group->members, [&](int32_t member) { return instruction(member).kind == Kind::softmax; });
     const auto suits = [&](const Instruction& matmul) {
       return softmax || !program_.buffer_of(matmul.inputs[1]).fixed;
     };
@@ -218,7 +218,7 @@ class Planner {
     TileChain chain = chain_of(group, right.layout.shape.end()[right.layout.strides.back() == 1 ? -1 : -2]);
     const std::vector<int32_t>& readers = readers_[right.buffer];
     if (group.row_length != 0 || chain.stored.size() != 1 || !chain.stored_in_part.empty() ||
-        demands_[right.buffer] != Demand::none || !std::all_of(readers.begin(), readers.end(), [&](int32_t reader) {
+        demands_[right.buffer] != Demand::none || !std::ranges::all_of(readers, [&](int32_t reader) {
           return reads_as_weight_matrix(reader, right.buffer, group);
         })) {
       return;

@@ -27,7 +27,7 @@ class Grouper {
                     domain_size(program_, instruction),
                     common_run(program_, instruction),
                     instruction.needs_whole_rows() ? row_length(program_, instruction) : 0};
-    std::stable_sort(sources.begin(), sources.end(), [&](int a, int b) { return groups_[a].size > groups_[b].size; });
+    std::ranges::stable_sort(sources, [&](int a, int b) { return groups_[a].size > groups_[b].size; });
     for (const int source : sources) {
       const bool joins = fuse && group.size == domain_size(program_, instruction) && reads_in_step(instruction, source);
       if (!joins || !absorb(group, groups_[source])) close(source);
@@ -38,7 +38,7 @@ class Grouper {
 
   std::vector<TileGroup> finish() {
     std::erase_if(groups_, [](const TileGroup& group) { return group.members.empty(); });
-    for (TileGroup& group : groups_) std::sort(group.members.begin(), group.members.end());
+    for (TileGroup& group : groups_) std::ranges::sort(group.members);
     return std::move(groups_);
   }
 
@@ -52,7 +52,7 @@ class Grouper {
     std::vector<int> sources;
     for (const ValueId input : instruction.inputs) {
       const int source = open_group_making(input);
-      if (source >= 0 && std::find(sources.begin(), sources.end(), source) == sources.end()) sources.push_back(source);
+      if (source >= 0 && !std::ranges::contains(sources, source)) sources.push_back(source);
     }
     return sources;
   }
@@ -73,7 +73,7 @@ class Grouper {
 
   /// Whether the instruction needs, of the group's values, only the tile at hand.
   bool reads_in_step(const Instruction& instruction, int source) const {
-    return std::all_of(instruction.inputs.begin(), instruction.inputs.end(), [&](ValueId input) {
+    return std::ranges::all_of(instruction.inputs, [&](ValueId input) {
       return open_group_making(input) != source || program_.is_whole_buffer(input) ||
              spreads_over_rows(input, groups_[source]);
     });

@@ -85,7 +85,7 @@ class StagePlanner::Builder {
       nodes.push_back(producer->second);
       for (std::string& name : names_read_by(graph_.nodes[producer->second])) names.push_back(std::move(name));
     }
-    std::sort(nodes.begin(), nodes.end());
+    std::ranges::sort(nodes);
     for (const size_t node : nodes) lowering_.lower(graph_.nodes[node]);
   }
 
@@ -111,7 +111,7 @@ class StagePlanner::Builder {
     const ValueId buffer = program().values[output.id()].buffer;
     const ValueRecord& record = program().values[buffer];
     return record.node == &node && !record.weight && !node.is("Constant") &&
-           std::none_of(node.inputs.begin(), node.inputs.end(), [&](const std::string& input) {
+           std::ranges::none_of(node.inputs, [&](const std::string& input) {
              return !input.empty() && buffer_of({&input, lowering_.lookup(input)}) == buffer;
            });
   }
@@ -152,8 +152,8 @@ class StagePlanner::Builder {
       const ValueId buffer = buffer_of(watched.tensor);
       if (!watched.required && last_use[buffer] == kUnused) continue;
       // A constant is shown where its node stands, so that runs side by side meet it at the same time.
-      const auto before = std::partition_point(steps.begin(), steps.end(),
-                                               [&](const Step& step) { return step.position < watched.position; });
+      const auto before =
+          std::ranges::partition_point(steps, [&](const Step& step) { return step.position < watched.position; });
       const int after = made[buffer] != 0 ? made[buffer] : static_cast<int>(before - steps.begin());
       stage_.aftermaths[after].watched.push_back(watched.tensor);
       last_use[buffer] = std::max(last_use[buffer], after);

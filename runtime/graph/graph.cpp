@@ -48,7 +48,7 @@ Tensor Weight::read_once() const {
 const std::string& Node::label() const { return name.empty() && !outputs.empty() ? outputs.front() : name; }
 
 bool Node::has(std::string_view attribute) const {
-  return std::any_of(attributes.begin(), attributes.end(), [&](const Attribute& a) { return a.name == attribute; });
+  return std::ranges::any_of(attributes, [&](const Attribute& a) { return a.name == attribute; });
 }
 
 template <class T>

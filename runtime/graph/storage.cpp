@@ -29,7 +29,7 @@ constexpr std::align_val_t kCacheLine{64};
 class Arena {
  public:
   std::byte* take(int64_t bytes) {
-    auto fit = std::find_if(idle_.begin(), idle_.end(), [&](const auto& block) { return block.second >= bytes; });
+    auto fit = std::ranges::find_if(idle_, [&](const auto& block) { return block.second >= bytes; });
     if (fit == idle_.end()) fit = grow(bytes);
     const auto [data, size] = *fit;
     idle_.erase(fit);

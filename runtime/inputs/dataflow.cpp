@@ -7,7 +7,7 @@
 namespace pdiff {
 
 bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
-  return std::find(ops.begin(), ops.end(), node.op) != ops.end();
+  return std::ranges::contains(ops, node.op);
 }
 
 std::string_view input_at(const Node& node, size_t slot) {

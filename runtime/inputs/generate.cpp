@@ -163,8 +163,7 @@ Samples generate_samples(const JobInputs& job, const InputOptions& options) {
       }
     }
   }
-  const bool has_normal =
-      std::any_of(recipes.begin(), recipes.end(), [](const Recipe& r) { return r.kind == Kind::normal; });
+  const bool has_normal = std::ranges::any_of(recipes, [](const Recipe& r) { return r.kind == Kind::normal; });
   if (has_normal) append(special, special.empty() ? "normal floats" : "other floats normal");
   if (!special.empty())
     samples.assumptions.push_back(fmt::format("generated values (seed {}): {}", options.seed, special));

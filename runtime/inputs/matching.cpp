@@ -9,9 +9,7 @@
 namespace pdiff {
 namespace {
 
-bool is_complete(const Matching& matching) {
-  return std::find(matching.sources.begin(), matching.sources.end(), std::nullopt) == matching.sources.end();
-}
+bool is_complete(const Matching& matching) { return !std::ranges::contains(matching.sources, std::optional<size_t>()); }
 
 /// Pairs what is still free on both sides, where a key occurs once on each.
 template <class Key>
@@ -78,7 +76,7 @@ std::string plain_name(std::string_view name) {
 
 bool mentions(std::string_view name, std::initializer_list<std::string_view> words) {
   const std::string plain = plain_name(name);
-  return std::any_of(words.begin(), words.end(), [&](std::string_view word) { return plain.find(word) != plain.npos; });
+  return std::ranges::any_of(words, [&](std::string_view word) { return plain.find(word) != plain.npos; });
 }
 
 std::vector<std::string> names_of(const std::vector<ValueInfo>& values) {
@@ -93,8 +91,7 @@ Matching match_names(const std::vector<std::string>& wanted, const std::vector<s
     return plain_name(name.ends_with(":0") ? name.substr(0, name.size() - 2) : name);
   };
   Matching matching{std::vector<std::optional<size_t>>(wanted.size())};
-  match_unique(
-      wanted, offered, [](const std::string& name) { return name; }, matching);
+  match_unique(wanted, offered, [](const std::string& name) { return name; }, matching);
   match_unique(wanted, offered, plain_name, matching);
   match_unique(wanted, offered, without_port, matching);
   return matching;

@@ -54,7 +54,7 @@ bool is_list_of_samples(const std::vector<File>& files, const std::vector<std::s
   const auto is_in_test_layout = [](const File& f) {
     return f.extension() == ".pb" && without_number(f.stem()) == "input";
   };
-  if (std::all_of(files.begin(), files.end(), is_in_test_layout)) return false;
+  if (std::ranges::all_of(files, is_in_test_layout)) return false;
   std::vector<std::string> stems;
   stems.reserve(files.size());
   for (const File& file : files) stems.push_back(file.stem());
@@ -62,8 +62,8 @@ bool is_list_of_samples(const std::vector<File>& files, const std::vector<std::s
   if (!named) return true;
   // Among input_0.npy, input_1.npy and so on, one bears the name of a model's input_1 only by chance.
   const std::string series = without_number(stems[*named]);
-  return !series.empty() && std::all_of(stems.begin(), stems.end(),
-                                        [&](const std::string& stem) { return without_number(stem) == series; });
+  return !series.empty() &&
+         std::ranges::all_of(stems, [&](const std::string& stem) { return without_number(stem) == series; });
 }
 
 std::vector<SampleFiles> samples_in_memory(const std::string& path, const MemoryFiles::SampleList& list) {
@@ -135,8 +135,7 @@ std::vector<SampleFiles> find_samples(const std::string& path, const std::vector
     }
   }
   require(!samples.empty(), "{}: it holds no sample in .npz, .npy, .pb or .bin files", path);
-  std::sort(samples.begin(), samples.end(),
-            [](const SampleFiles& a, const SampleFiles& b) { return natural_less(a.name, b.name); });
+  std::ranges::sort(samples, [](const SampleFiles& a, const SampleFiles& b) { return natural_less(a.name, b.name); });
   return samples;
 }
 

@@ -20,11 +20,11 @@ void check_options(const JobInputs& job, const InputOptions& options) {
       if (!(*input.dims)[axis].size) axes.push_back(axis_name(input, axis));
     }
   }
-  std::sort(axes.begin(), axes.end());
+  std::ranges::sort(axes);
   axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
   const auto index_of = [&](std::string_view option, std::string_view kind, const std::string& name,
                             const std::vector<std::string>& known) {
-    const auto found = std::find(known.begin(), known.end(), name);
+    const auto found = std::ranges::find(known, name);
     if (found == known.end()) fail("{}: {} has no {} '{}'{}", option, path, kind, name, suggest(name, known));
     return found - known.begin();
   };
@@ -78,7 +78,7 @@ class SampleReader {
       const StoredTensor& source = stored[*matching.sources[i]];
       const bool is_raw = source.form == StoredTensor::Form::raw;
       // 16-bit codes are bfloat16 if any of the models says so.
-      if (!is_raw && input.dtype == DType::f32 && std::count(bf16_inputs_.begin(), bf16_inputs_.end(), i) > 0) {
+      if (!is_raw && input.dtype == DType::f32 && std::ranges::contains(bf16_inputs_, i)) {
         input.dtype = DType::bf16;
       }
       const Tensor& tensor = sample.inputs[i] = decode_as(source, input, options_.dims);
@@ -117,8 +117,7 @@ class SampleReader {
         for (size_t i = 0; i < places.size(); ++i) matching.sources[places[i]] = found.sources[i];
         if (!best || quality(matching) > quality(*best)) best = matching;
         // A tensor that belongs to a set input must not go to another by position.
-        if (std::any_of(places.begin(), places.end(), [&](size_t i) { return is_set(i) && matching.sources[i]; }))
-          break;
+        if (std::ranges::any_of(places, [&](size_t i) { return is_set(i) && matching.sources[i]; })) break;
       }
     }
     return best.value();

@@ -89,7 +89,7 @@ class SizeSearch {
     if (has(Kind::sequence) || has(Kind::image) || has(Kind::audio) || has(Kind::past)) search();
     ChosenSizes chosen = resolve(axes_);
     chosen.is_sentence = is_sentence_;
-    chosen.is_short = !is_sentence_ && std::any_of(axes_.begin(), axes_.end(), [](const auto& entry) {
+    chosen.is_short = !is_sentence_ && std::ranges::any_of(axes_, [](const auto& entry) {
       return entry.second.kind == Kind::sequence && entry.second.size < kSequence;
     });
     return chosen;
@@ -99,7 +99,7 @@ class SizeSearch {
   using Axes = std::map<std::string, Axis>;
 
   bool has(Kind kind) const {
-    return std::any_of(axes_.begin(), axes_.end(), [&](const auto& entry) { return entry.second.kind == kind; });
+    return std::ranges::any_of(axes_, [&](const auto& entry) { return entry.second.kind == kind; });
   }
 
   const ValueInfo* first_with(std::initializer_list<Role> wanted) const {
@@ -136,7 +136,7 @@ class SizeSearch {
   }
 
   bool positions_fit(const Axes& axes, const ChosenSizes& chosen) const {
-    const bool any_counts = std::any_of(axes.begin(), axes.end(), [](const auto& e) { return e.second.counts_tokens; });
+    const bool any_counts = std::ranges::any_of(axes, [](const auto& e) { return e.second.counts_tokens; });
     for (const auto& [name, axis] : axes) {
       const bool is_limited = axis.kind == Kind::sequence && (axis.counts_tokens || !any_counts);
       if (is_limited && chosen.past + axis.size > position_limit_) return false;

@@ -23,13 +23,13 @@ constexpr int kMaxFolderDepth = 16;
 constexpr int64_t kMaxUnpackedBytes = int64_t{16} << 30;
 
 bool is_litter(const fs::path& path) {
-  return std::any_of(path.begin(), path.end(), [](const fs::path& part) {
+  return std::ranges::any_of(path, [](const fs::path& part) {
     return part == "__MACOSX" || (part.native().starts_with('.') && part != "." && part != "..");
   });
 }
 
 bool has_extension(const fs::path& path, const Extensions& extensions) {
-  return std::find(extensions.begin(), extensions.end(), lower_case(path.extension().native())) != extensions.end();
+  return std::ranges::find(extensions, lower_case(path.extension().native())) != extensions.end();
 }
 
 File file_on_disk(const std::string& path, std::string inner_path) {
@@ -168,7 +168,7 @@ std::vector<File> list_files(const std::string& path, const Extensions& extensio
     if (has_extension(path, extensions)) return {file_on_disk(path, fs::path(path).filename())};
     return list_archive(path, extensions);
   });
-  std::sort(files.begin(), files.end(), [](const File& a, const File& b) { return natural_less(a.path, b.path); });
+  std::ranges::sort(files, [](const File& a, const File& b) { return natural_less(a.path, b.path); });
   return files;
 }
 

@@ -88,7 +88,7 @@ Bytes own_bytes(std::string content) {
 
 Bytes map_file(const std::string& path) {
   if (const Bytes* bytes = MemoryFiles::file_named(path)) return *bytes;
-  struct stat file {};
+  struct stat file{};
   if (stat(path.c_str(), &file) != 0) fail("{}", std::strerror(errno));
   require(!S_ISDIR(file.st_mode), "this is a folder, not a file");
   require(S_ISREG(file.st_mode), "this is not a regular file");
@@ -100,7 +100,7 @@ Bytes map_file(const std::string& path) {
 }
 
 void protect_file(const std::string& path) {
-  struct stat file {};
+  struct stat file{};
   const std::lock_guard lock(files_mutex);
   if (stat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode)) inputs.insert(id_of(file));
 }
@@ -111,7 +111,7 @@ void release_protected_files() {
 }
 
 bool is_protected(const std::string& path) {
-  struct stat file {};
+  struct stat file{};
   const std::lock_guard lock(files_mutex);
   return stat(path.c_str(), &file) == 0 && inputs.contains(id_of(file));
 }

@@ -147,8 +147,7 @@ DType numpy_type_for(DType dtype) {
 std::string npy_header(const TensorType& type) {
   constexpr size_t kAlignment = 64;
   constexpr size_t kPreamble = kMagic.size() + 4;
-  const auto* known =
-      std::find_if(kTypeCodes.begin(), kTypeCodes.end(), [&](const TypeCode& c) { return c.dtype == type.dtype; });
+  const auto* known = std::ranges::find_if(kTypeCodes, [&](const TypeCode& c) { return c.dtype == type.dtype; });
   require(known != kTypeCodes.end(), "NumPy has no type {}", name_of(type.dtype));
   std::string dict = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': (",
                                  size_of(type.dtype) == 1 ? '|' : '<', known->code);

@@ -41,7 +41,7 @@ void Sidecars::expect(const std::string& location, int64_t end) {
   if (!is_new) return;
   const std::string& model = models_.front();
   require(!model.empty(), "its data lies in the sidecar '{}', so the model must be loaded from its file", location);
-  require(!location.empty() && location.find('\0') == std::string::npos, "its sidecar has no valid location");
+  require(!location.empty() && !location.contains('\0'), "its sidecar has no valid location");
   const fs::path relative = fs::path(location).lexically_normal();
   require(!relative.is_absolute(), "the sidecar location '{}' is absolute; it must lie in the model's folder",
           location);
@@ -62,7 +62,7 @@ std::string Sidecars::real_path(const std::string& location) const {
   const auto is_beside = [&](const std::string& model) {
     return lies_in(target, given_folder(model)) || lies_in(target, real_folder(model));
   };
-  require(has_sidecar_name(target) || std::any_of(models_.begin(), models_.end(), is_beside),
+  require(has_sidecar_name(target) || std::ranges::any_of(models_, is_beside),
           "the sidecar '{}' links to {}, which is outside the models' folders and not named *.onnx.data or *.onnx_data",
           location, target.string());
   return target;

@@ -74,7 +74,7 @@ std::vector<int64_t> resolve_axes(std::vector<int64_t> axes, int64_t rank) {
 
 std::vector<int64_t> all_axes(int64_t rank) {
   std::vector<int64_t> axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::iota(axes, 0);
   return axes;
 }
 

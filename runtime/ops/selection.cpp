@@ -39,7 +39,7 @@ void top_k(Op& op) {
     kernels::parallel_for(in[0].size() / width, 1 + 4096 / width, [&](int64_t begin, int64_t end) {
       std::vector<int64_t> order(width);
       for (int64_t row = begin; row < end; ++row) {
-        std::iota(order.begin(), order.end(), int64_t{0});
+        std::ranges::iota(order, int64_t{0});
         visit_wide(in[0].dtype(), [&]<class T>(T) {
           const T* values = in[0].values<T>().data() + row * width;
           std::partial_sort(order.begin(), order.begin() + k, order.end(), [&](int64_t a, int64_t b) {
@@ -113,7 +113,7 @@ struct EqualRows {
       return order;
     };
     std::vector<int64_t> rows = args::all_axes(matrix.shape()[0]);
-    std::stable_sort(rows.begin(), rows.end(), [&](int64_t a, int64_t b) { return std::is_lt(compare_rows(a, b)); });
+    std::ranges::stable_sort(rows, [&](int64_t a, int64_t b) { return std::is_lt(compare_rows(a, b)); });
     for (const int64_t row : rows) {
       if (firsts.empty() || std::is_neq(compare_rows(firsts.back(), row))) firsts.push_back(row);
       first_of[row] = firsts.back();

@@ -61,7 +61,7 @@ void squeeze(Op& op) {
   const auto axes = args::resolve_axes(listed.value_or(std::vector<int64_t>{}), x.rank());
   Shape shape;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const bool removed = listed ? std::ranges::count(axes, axis) > 0 : x.dim(axis) == 1;
+    const bool removed = listed ? std::ranges::contains(axes, axis) : x.dim(axis) == 1;
     require(!removed || x.dim(axis) == 1, "cannot squeeze axis {} of {}", axis, Listed{x.shape()});
     if (!removed) shape.push_back(x.dim(axis));
   }

@@ -65,7 +65,7 @@ class Baker {
     angle = plain_angle(angle, site.widens());
     Wire*& result = baked_[{angle, site.vertex->node.op, site.widens()}];
     if (result != nullptr) return result;
-    if (std::ranges::count(site.parts, angle) > 0) {
+    if (std::ranges::contains(site.parts, angle)) {
       result = looked_up(site, angle);
     } else {
       const Vertex& mover = *angle->producer;
@@ -111,7 +111,7 @@ class Baker {
   }
 
   Wire* repeated(Wire* rows, const Tabulated& traced, const Wire& angle) {
-    if (std::ranges::count(traced.roles, Tabulated::kRepeated) == 0) return rows;
+    if (!std::ranges::contains(traced.roles, Tabulated::kRepeated)) return rows;
     Sizes sizes = *angle.shape;
     for (size_t axis = 0; axis < sizes.size(); ++axis) {
       if (traced.roles[axis] != Tabulated::kRepeated) sizes[axis] = 1;

@@ -86,9 +86,7 @@ int reachable_opset(const Graph& graph, int cap) {
 }
 
 void note_limits(const Model& model, int cap, PassReport& report) {
-  const auto lacks_opset = [](const PassReport::Refusal& refusal) {
-    return refusal.reason.find("needs opset") != std::string::npos;
-  };
+  const auto lacks_opset = [](const PassReport::Refusal& refusal) { return refusal.reason.contains("needs opset"); };
   const std::string obstacle =
       std::ranges::any_of(report.refusals, lacks_opset) ? obstacle_to_opset(model.graph, cap) : "";
   if (!obstacle.empty()) report.note(fmt::format("The opset stays low: {}.", obstacle));

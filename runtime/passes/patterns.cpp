@@ -40,14 +40,14 @@ std::optional<PatternKind> kind_of_operator(const Node& node) {
 }
 
 void add_once(std::vector<std::string>& names, const Wire& wire) {
-  if (std::ranges::find(names, wire.name) == names.end()) names.push_back(wire.name);
+  if (!std::ranges::contains(names, wire.name)) names.push_back(wire.name);
 }
 
 void add_numbers(std::vector<std::string>& names, const Wire* wire) {
   constexpr size_t kMaxNumbers = 64;
   if (wire == nullptr || !wire->constant || !is_float(wire->dtype) || element_count(wire->constant->type().shape) != 1)
     return;
-  if (names.size() == kMaxNumbers || std::ranges::count(names, wire->name) > 0) return;
+  if (names.size() == kMaxNumbers || std::ranges::contains(names, wire->name)) return;
   names.push_back(wire->name);
   if (wire->producer == nullptr) return;
   for (const Wire* input : wire->producer->inputs) add_numbers(names, input);
@@ -55,7 +55,7 @@ void add_numbers(std::vector<std::string>& names, const Wire* wire) {
 
 PatternMatch describe(PatternKind kind, const Match& match, std::vector<Vertex*> members) {
   std::ranges::sort(members, {}, &Vertex::index);
-  const auto is_member = [&](const Vertex* vertex) { return std::ranges::find(members, vertex) != members.end(); };
+  const auto is_member = [&](const Vertex* vertex) { return std::ranges::contains(members, vertex); };
   PatternMatch found{.kind = kind, .outputs = {match.result->name}};
   if (match.operands.front() != nullptr) add_once(found.inputs, *match.operands.front());
   for (const Vertex* member : members) {

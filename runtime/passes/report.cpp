@@ -19,7 +19,7 @@ void PassReport::end(const Model& model) {
   fused.clear();
   for_each_node(model.graph, [&](const Node& node) {
     ++nodes_after;
-    if (node.domain.empty() && std::ranges::count(kFused, node.op) > 0) ++fused[node.op];
+    if (node.domain.empty() && std::ranges::contains(kFused, node.op)) ++fused[node.op];
   });
   opset_after = standard_opset(model);
 }
@@ -37,7 +37,7 @@ void PassReport::refuse(const std::string& rule, const std::string& reason, cons
 }
 
 void PassReport::note(const std::string& sentence) {
-  if (std::ranges::find(notes, sentence) == notes.end()) notes.push_back(sentence);
+  if (!std::ranges::contains(notes, sentence)) notes.push_back(sentence);
 }
 
 }  // namespace pdiff

@@ -24,7 +24,7 @@ const OpFamily kFamily{{"pdiff::Round", round_to_type}};
 
 bool sums_products(const Node& node) {
   return std::ranges::any_of(std::array{"MatMul", "Gemm", "Conv", "Einsum", "Attention", "LSTM", "GRU", "RNN"},
-                             [&](const char* part) { return node.op.find(part) != std::string::npos; });
+                             [&](const char* part) { return node.op.contains(part); });
 }
 
 class Rewriter {

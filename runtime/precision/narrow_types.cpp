@@ -47,7 +47,7 @@ constexpr TypeSupport kSupport[] = {
 
 int opset_with_type(const Node& node, DType type) {
   for (const TypeSupport& support : kSupport) {
-    if (node.domain.empty() && support.ops.find(" " + node.op + " ") != std::string_view::npos) {
+    if (node.domain.empty() && support.ops.contains(" " + node.op + " ")) {
       return type == DType::bf16 ? support.bf16 : support.fp16;
     }
   }

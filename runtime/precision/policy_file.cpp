@@ -76,7 +76,7 @@ class Object {
 
   void finish() const {
     for (const auto& item : json_.items()) {
-      if (std::ranges::count(known_, item.key()) == 0)
+      if (!std::ranges::contains(known_, item.key()))
         fail("unknown key '{}'{}", item.key(), suggest(item.key(), known_));
     }
   }

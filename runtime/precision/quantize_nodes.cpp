@@ -64,10 +64,12 @@ void QuantizeNodes::with_known_scales(const std::vector<Scaling>& scalings, std:
     scales.push_back(scaling.scale);
     zero_points.push_back(static_cast<float>(scaling.zero_point));
   }
+  std::vector<Attribute> attributes;
+  if (axis) attributes.push_back({"axis", *axis});
   add_pair(builder_.constant(output_ + "~scale", Weight(Tensor::of_floats(shape, scales))),
            builder_.constant(output_ + "~zero_point",
                              Weight(convert(Tensor::of_floats(shape, zero_points), format_.element))),
-           axis ? std::vector<Attribute>{{"axis", *axis}} : std::vector<Attribute>{});
+           attributes);
 }
 
 /// The input with `axis` as two, the second of size `block`.

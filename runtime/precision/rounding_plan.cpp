@@ -40,8 +40,8 @@ bool takes(const NumberFormat& wanted, const NumberFormat& held) {
 
 bool is_quantized(const Node& node) {
   const std::string& op = node.op;
-  return op.find("uantize") != std::string::npos || op.find("Integer") != std::string::npos ||
-         op.find("NBits") != std::string::npos || op.starts_with("QLinear") || op == "QGemm" || op == "QAttention";
+  return op.contains("uantize") || op.contains("Integer") || op.contains("NBits") || op.starts_with("QLinear") ||
+         op == "QGemm" || op == "QAttention";
 }
 
 bool has_roundable_type(const ElementTypes& types, const std::string& tensor) {
@@ -97,7 +97,7 @@ void RoundingPlan::assign_formats(const Policy& policy, const Formats* outer) {
 void RoundingPlan::find_fused(const Scheme& scheme) {
   std::vector<std::vector<size_t>> groups;
   for (PatternMatch& match : scheme.fused_patterns.empty() ? std::vector<PatternMatch>{} : find_patterns(graph_)) {
-    if (std::ranges::count(scheme.fused_patterns, name_of(match.kind)) == 0) continue;
+    if (!std::ranges::contains(scheme.fused_patterns, name_of(match.kind))) continue;
     groups.push_back(std::move(match.nodes));
     fused_numbers_.insert(match.numbers.begin(), match.numbers.end());
   }
@@ -161,7 +161,7 @@ void RoundingPlan::find_indexing() {
     // These choose by their input's values, which a device has rounded.
     const bool chooses = is_any(node, {"ArgMax", "ArgMin", "TopK", "NonZero", "NonMaxSuppression", "MaxPool", "Unique",
                                        "Multinomial", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}) &&
-                         std::any_of(node.inputs.begin(), node.inputs.end(), [&](const std::string& name) {
+                         std::ranges::any_of(node.inputs, [&](const std::string& name) {
                            return types_.contains(name) && is_float(types_.at(name)) && !unvarying_.contains(name);
                          });
     // A size or a position that passes through floats, whatever reads it later.
@@ -177,7 +177,7 @@ void RoundingPlan::find_indexing() {
 }
 
 bool RoundingPlan::keeps_range(const Node& node) const {
-  return node.domain.empty() && !node.inputs.empty() && std::ranges::count(scheme_.range_keeping_ops, node.op) != 0;
+  return node.domain.empty() && !node.inputs.empty() && std::ranges::contains(scheme_.range_keeping_ops, node.op);
 }
 
 bool RoundingPlan::is_fused_edge(size_t reader, const std::string& tensor) const {

@@ -40,7 +40,7 @@ class Matcher {
       labels_.emplace(entry, &entry);
       ops_.emplace(entry, &entry);
       add_path(entry, true);
-      if (std::ranges::count(structures, entry) != 0) structures_.push_back(&entry);
+      if (std::ranges::contains(structures, entry)) structures_.push_back(&entry);
     }
   }
 
@@ -202,7 +202,7 @@ void require_matches(const Selector& selector, const std::vector<const Model*>& 
           for (std::string& name : candidates_of(node)) candidates.push_back(std::move(name));
         });
       }
-      const bool hint = !candidates.empty() && std::ranges::count(candidates, entry) == 0;
+      const bool hint = !candidates.empty() && !std::ranges::contains(candidates, entry);
       fail("'{}' matches no {}{}", entry, what, hint ? suggest(entry, candidates) : "");
     }
   };

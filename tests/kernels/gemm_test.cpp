@@ -86,7 +86,7 @@ class Operand {
   Values values_;
 };
 
-const IntegerRange* range_of(const Summation& summation, IntegerRange Summation::*side) {
+const IntegerRange* range_of(const Summation& summation, IntegerRange Summation::* side) {
   return summation.kind == Summation::Kind::exact ? &(summation.*side) : nullptr;
 }
 

@@ -154,10 +154,7 @@ std::vector<double> scalar_arguments(int count) {
   return x;
 }
 
-#define SCALAR_FUNCTION(name)                                       \
-  {                                                                 \
-#name, scalar::name, [](long double x) { return std::name(x); } \
-  }
+#define SCALAR_FUNCTION(name) {#name, scalar::name, [](long double x) { return std::name(x); }}
 
 TEST(ScalarMath, StaysWithinFourUlps) {
   const struct {

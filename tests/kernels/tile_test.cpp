@@ -140,9 +140,7 @@ TEST(Tile, RoundsABinaryResultAsTheSeparateKernelsDo) {
     if (scale.data != nullptr) binary_tile(BinaryOp::mul, steps, scale, steps, extent);
     expect_tile(
         y, extent,
-        [&](Matrix out) {
-          round_binary_tile({op, a.matrix, b.matrix, rounding, scale, &losses}, out, extent);
-        },
+        [&](Matrix out) { round_binary_tile({op, a.matrix, b.matrix, rounding, scale, &losses}, out, extent); },
         [&](int64_t row, int64_t col) { return *steps.at(row, col).data; });
     EXPECT_EQ(losses.clipped, expected.clipped);
     EXPECT_EQ(losses.flushed, expected.flushed);
@@ -327,8 +325,8 @@ TEST(Drift, IsRightAtEveryMagnitude) {
         EXPECT_NEAR(drift.cosine(), dot / std::sqrt(signal * energy), gain == 1 ? 1e-9 : 1e-6);
         EXPECT_NEAR(drift.mse() * r.size() / noise, 1, 1e-6);
         EXPECT_NEAR(drift.max_abs_error / largest, 1, 1e-7);
-        EXPECT_EQ(drift.reference.min, *std::min_element(r.begin(), r.end()));
-        EXPECT_EQ(drift.candidate.max, *std::max_element(c.begin(), c.end()));
+        EXPECT_EQ(drift.reference.min, *std::ranges::min_element(r));
+        EXPECT_EQ(drift.candidate.max, *std::ranges::max_element(c));
       });
     }
   }

@@ -43,9 +43,7 @@ void Command::positional(const std::string& name, std::string& value, const std:
 }
 
 void Command::flag(const std::string& names, bool& value, const std::string& help) {
-  app_.add_flag_callback(
-          names, [&value] { value = true; }, help)
-      ->group(group_);
+  app_.add_flag_callback(names, [&value] { value = true; }, help)->group(group_);
 }
 
 void Command::option(const std::string& names, const std::string& placeholder, const Setter& set,

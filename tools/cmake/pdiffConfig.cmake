@@ -1,10 +1,10 @@
 # find_package(pdiff [COMPONENTS kernels runtime]). Without components, pdiff::runtime is there if its libraries are.
-if(CMAKE_VERSION VERSION_LESS 3.25)
+if(CMAKE_VERSION VERSION_LESS 4.4)
   set(pdiff_FOUND FALSE)
-  set(pdiff_NOT_FOUND_MESSAGE "pdiff needs CMake 3.25 or newer")
+  set(pdiff_NOT_FOUND_MESSAGE "pdiff needs CMake 4.4 or newer")
   return()
 endif()
-cmake_policy(VERSION 3.25)
+cmake_policy(VERSION 4.4)
 
 include(CMakeFindDependencyMacro)
 find_dependency(TBB)

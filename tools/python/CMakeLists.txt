@@ -16,8 +16,12 @@ target_compile_definitions(pdiff_python PRIVATE PDIFF_VERSION="${PROJECT_VERSION
 target_link_libraries(pdiff_python PRIVATE pdiff_cli pybind11::headers)
 # Other modules in the process have their own protobuf, whose templates must not meet ours.
 target_link_options(pdiff_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
+# A module imported earlier may have loaded the system's libstdc++, which can be older than the compiler's.
+set(own_standard_library $<$<PLATFORM_ID:Linux>:-static-libstdc++>)
+target_link_options(pdiff_python PRIVATE ${own_standard_library})
 
 if(SKBUILD)
+  target_link_options(precision-diff PRIVATE ${own_standard_library})
   install(TARGETS pdiff_python DESTINATION precision_diff COMPONENT python)
   install(TARGETS precision-diff DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
 endif()

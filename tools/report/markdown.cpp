@@ -23,7 +23,7 @@ constexpr size_t kMostRows = 40;
 /// More backticks than the text has in a row.
 std::string fence_for(std::string_view text, size_t least) {
   std::string fence(least, '`');
-  while (text.find(fence) != std::string_view::npos) fence += fence;
+  while (text.contains(fence)) fence += fence;
   return fence;
 }
 
@@ -31,8 +31,8 @@ std::string fence_for(std::string_view text, size_t least) {
 bool is_inert(std::string_view word) {
   const auto has_only = [&](std::string_view signs, bool letters, bool digits) {
     return std::ranges::all_of(word, [&](unsigned char c) {
-      return c < 0x80 && ((letters && std::isalpha(c) != 0) || (digits && std::isdigit(c) != 0) ||
-                          signs.find(char(c)) != std::string_view::npos);
+      return c < 0x80 &&
+             ((letters && std::isalpha(c) != 0) || (digits && std::isdigit(c) != 0) || signs.contains(char(c)));
     });
   };
   return has_only("", true, true) || (has_only("'-", true, false) && !word.starts_with("--")) ||

@@ -19,10 +19,9 @@ Invocation::Options precision_options(const Cure& cure, const RunReport& run, co
     return option[0] == "--save-ranges" || (holds_old_ranges && cure.rewrite != Cure::Rewrite::none) ||
            (!cure.precision.empty() && option[0] != "--calibration");
   });
-  const bool is_assumed =
-      run.precision == "bf16" && std::none_of(options.begin(), options.end(), [](const auto& option) {
-        return option[0] == "--precision" || option[0] == "--policy";
-      });
+  const bool is_assumed = run.precision == "bf16" && std::ranges::none_of(options, [](const auto& option) {
+                            return option[0] == "--precision" || option[0] == "--policy";
+                          });
   if (is_assumed || !cure.precision.empty()) {
     options.insert(options.begin(), {"--precision", cure.precision.empty() ? run.precision : cure.precision});
   }
@@ -52,7 +51,7 @@ std::string shell_word(const std::string& text) {
   const auto is_plain = [](unsigned char c) {
     return c < 0x80 && (std::isalnum(c) != 0 || std::string_view("_-+./,:@%=").find(char(c)) != std::string_view::npos);
   };
-  if (!text.empty() && text[0] != '=' && std::all_of(text.begin(), text.end(), is_plain)) return text;
+  if (!text.empty() && text[0] != '=' && std::ranges::all_of(text, is_plain)) return text;
   // Only $'...' can spell a control character.
   const bool escapes = printable(text) != text;
   std::string word = escapes ? "$'" : "'";

@@ -15,7 +15,7 @@ namespace {
 
 std::string with_op(const std::string& node, const std::string& op, const std::string& scope) {
   const std::string name = layer_name(node, op, scope);
-  return name.find(op) != std::string::npos ? name : fmt::format("{} ({})", name, op);
+  return name.contains(op) ? name : fmt::format("{} ({})", name, op);
 }
 
 std::vector<std::string> overall_bounds(const Gate& gate) {
@@ -83,8 +83,7 @@ std::vector<const TensorDrift*> worst_outputs(const RunReport& run, const Gate& 
   std::vector<const TensorDrift*> outputs;
   outputs.reserve(run.outputs.size());
   for (const TensorDrift& output : run.outputs) outputs.push_back(&output);
-  std::stable_sort(outputs.begin(), outputs.end(),
-                   [&](auto* a, auto* b) { return rank_of(*a, gate) < rank_of(*b, gate); });
+  std::ranges::stable_sort(outputs, [&](auto* a, auto* b) { return rank_of(*a, gate) < rank_of(*b, gate); });
   return outputs;
 }
 
@@ -138,7 +137,7 @@ std::string verdict_of(const Comparison& comparison) {
 }
 
 std::string layer_name(const std::string& node, const std::string& op, const std::string& scope) {
-  if (scope.empty() || node.find(scope) != std::string::npos) return node;
+  if (scope.empty() || node.contains(scope)) return node;
   return fmt::format("{}/{} ({})", scope, op, node);
 }
 

@@ -73,8 +73,7 @@ std::string to_text(const Benchmark& benchmark, TextStyle style) {
              {fmt::format(" in {}: the median of {}, on this CPU ({}); planning took {}", benchmark.precision,
                           benchmark.passes, describe_machine(), format_seconds(benchmark.planning_seconds))}});
   std::vector<std::pair<std::string, OperatorTime>> operators(benchmark.operators.begin(), benchmark.operators.end());
-  std::sort(operators.begin(), operators.end(),
-            [](const auto& a, const auto& b) { return a.second.seconds > b.second.seconds; });
+  std::ranges::sort(operators, [](const auto& a, const auto& b) { return a.second.seconds > b.second.seconds; });
   for (; operators.size() > kMostRows; operators.pop_back()) {
     auto& rest = operators[kMostRows - 1];
     rest = {

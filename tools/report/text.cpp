@@ -14,9 +14,7 @@ namespace {
 
 bool is_continuation(char byte) { return (byte & 0xc0) == 0x80; }
 
-size_t columns_of(std::string_view text) {
-  return text.size() - std::count_if(text.begin(), text.end(), is_continuation);
-}
+size_t columns_of(std::string_view text) { return text.size() - std::ranges::count_if(text, is_continuation); }
 
 /// The length of the harmless character that the text starts with, or 0.
 size_t printable_prefix(std::string_view text) {
@@ -117,7 +115,7 @@ void Page::table(std::string_view alignment, std::vector<std::vector<Cell>> rows
   }
   for (size_t total = std::accumulate(widths.begin(), widths.end(), kGap * widths.size()); total > style_.width;
        --total) {
-    size_t& widest = *std::max_element(widths.begin(), widths.end());
+    size_t& widest = *std::ranges::max_element(widths);
     if (widest <= kNarrowest) break;
     --widest;
   }

@@ -25,8 +25,8 @@ Aftermath::Aftermath(Examination& examination, int64_t sample, std::string_view 
     steps_[index].is_open = graph_.flow().is_output(source) || graph_.flow().is_output(graph_.after_rounding(source));
     for (const Dataflow::Use& use : graph_.readers(source)) {
       const std::string_view result = graph_.after_rounding(use.node->outputs.front());
-      const auto known = std::find_if(steps_.begin(), steps_.end(),
-                                      [&](const Step& step) { return step.observation->tensor == result; });
+      const auto known =
+          std::ranges::find_if(steps_, [&](const Step& step) { return step.observation->tensor == result; });
       const size_t next = known - steps_.begin();
       if (known == steps_.end() && (steps_.size() == kMostSteps || !graph_.is_float(result))) {
         steps_[index].is_open |= graph_.is_float(result);
@@ -48,9 +48,8 @@ const Observation* Aftermath::find(std::string_view tensor) const {
 bool Aftermath::lasts() const {
   // A tensor may look sound while its small values are wrong, as 1 / rms does, so it takes two in a row to end a path.
   const auto ends_here = [&](const Step& step) {
-    return !is_spoiled(*step.observation) && std::none_of(step.next.begin(), step.next.end(), [&](size_t next) {
-      return is_spoiled(*steps_[next].observation);
-    });
+    return !is_spoiled(*step.observation) &&
+           std::ranges::none_of(step.next, [&](size_t next) { return is_spoiled(*steps_[next].observation); });
   };
   std::vector<bool> reached(steps_.size());
   for (std::vector<size_t> pending{0}; !pending.empty();) {
@@ -91,7 +90,7 @@ void Aftermath::prescribe(const std::function<bool(double magnitude)>& fits, Sus
       return;
     }
     for (const Dataflow::Use& use : graph_.readers(tensor)) {
-      if (std::find(island.begin(), island.end(), use.node) != island.end()) continue;
+      if (std::ranges::contains(island, use.node)) continue;
       island.push_back(use.node);
       if (is_squared(*use.node) || misfits(use.node->outputs.front())) wide.push_back(use.node->outputs.front());
     }

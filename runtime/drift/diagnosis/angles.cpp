@@ -134,10 +134,9 @@ void judge(Examination& examination, const Site& site, const Observation& angles
   Suspicion& suspicion = examination.report(FindingKind::large_angle, site.nodes[0]->outputs[0],
                                             examination.symptoms().worst_sample(), evidence, *grid);
   suspicion.is_note = !harms;
-  suspicion.is_consequence =
-      !fits_step && std::any_of(site.chain.nodes.begin(), site.chain.nodes.end(), [&](const Node* node) {
-        return examination.symptoms().clipped().contains(node->outputs[0]);
-      });
+  suspicion.is_consequence = !fits_step && std::ranges::any_of(site.chain.nodes, [&](const Node* node) {
+    return examination.symptoms().clipped().contains(node->outputs[0]);
+  });
   suspicion.finding.harm = std::min(error_share, 1.0);
   prescribe(examination, site, angles, suspicion);
 }

@@ -33,11 +33,9 @@ void judge_channels(Examination& examination, std::string_view tensor, const Axi
   // A stored channel of zeros may be one that has collapsed.
   if (!is_weight) std::erase_if(channels, [](const SliceDrift& channel) { return channel.nonzero == 0; });
   if (channels.size() < 2) return;
-  std::stable_sort(channels.begin(), channels.end(),
-                   [](const auto& a, const auto& b) { return peak_of(a) > peak_of(b); });
+  std::ranges::stable_sort(channels, [](const auto& a, const auto& b) { return peak_of(a) > peak_of(b); });
   const double peak = peak_of(channels.front());
-  const auto small =
-      std::find_if(channels.begin(), channels.end(), [&](const auto& c) { return kWidening * peak_of(c) <= peak; });
+  const auto small = std::ranges::find_if(channels, [&](const auto& c) { return kWidening * peak_of(c) <= peak; });
   if (small == channels.end() || peak == 0) return;
   const int64_t large = small - channels.begin();
   const int64_t sample = examination.symptoms().worst_sample();
@@ -46,8 +44,7 @@ void judge_channels(Examination& examination, std::string_view tensor, const Axi
   const std::string step = figure(grid.step_at(0));
   Suspicion* suspicion = nullptr;
   if (large <= std::max<int64_t>(1, std::ssize(channels) / kFewOneIn) && median_db < least_db && median.nonzero > 0) {
-    const auto first =
-        std::find_if(axis.slices.begin(), axis.slices.end(), [&](const auto& c) { return peak_of(c) == peak; });
+    const auto first = std::ranges::find_if(axis.slices, [&](const auto& c) { return peak_of(c) == peak; });
     suspicion = &examination.report(FindingKind::range_outlier, tensor, sample,
                                     fmt::format("{} of {} channels along axis {} (the largest is {}) {} {}, while the "
                                                 "rest stay within {}; {} steps by {}, which leaves them {:.1f} dB",
@@ -104,7 +101,7 @@ const Node* concat_behind(const RunGraph& graph, std::string_view tensor) {
 
 /// Whether the ranges of a Concat's parts already show that none of them is dwarfed.
 bool parts_are_alike(const RunGraph& graph, const Node& concat, const Grid& whole) {
-  return std::all_of(concat.inputs.begin(), concat.inputs.end(), [&](const std::string& input) {
+  return std::ranges::all_of(concat.inputs, [&](const std::string& input) {
     const std::optional<Grid> part = graph.grid(input);
     return part && part->is_quantizer && part->scale != whole.scale &&
            kWidening * (part->high - part->low) > whole.high - whole.low;
@@ -119,8 +116,7 @@ void examine_parts(Examination& examination, const Node& concat, const Grid& gri
     parts.push_back(&examination.observe_own(sample, graph.before_rounding(input)));
   examination.then([=, &examination, &graph, &concat] {
     const auto peak = [](const Observation* part) { return diagnosis::peak_of(part->drift.candidate); };
-    const Observation* widest =
-        *std::max_element(parts.begin(), parts.end(), [&](auto* a, auto* b) { return peak(a) < peak(b); });
+    const Observation* widest = *std::ranges::max_element(parts, [&](auto* a, auto* b) { return peak(a) < peak(b); });
     const double step = grid.step_at(0);
     for (const Observation* part : parts) {
       if (peak(part) == 0 || peak(part) > step || kWidening * peak(part) > peak(widest)) continue;

@@ -65,9 +65,8 @@ void examine_clipping(Examination& examination, Depth depth, double needed_db) {
     if (!grid || !grid->saturates || grid->scale == 0) continue;
     const std::vector<Dataflow::Use> readers = graph.readers(tensor);
     if (readers.empty() && !graph.is_output(tensor)) continue;  // a scale or a zero point
-    const bool clamped_anyway =
-        !readers.empty() && grid->low == 0 &&
-        std::all_of(readers.begin(), readers.end(), [](const auto& use) { return use.node->is("Clip"); });
+    const bool clamped_anyway = !readers.empty() && grid->low == 0 &&
+                                std::ranges::all_of(readers, [](const auto& use) { return use.node->is("Clip"); });
     // Quantizers fold a Relu into the range of the layer before it.
     const Node* maker = graph.maker(tensor);
     const bool may_be_relu = grid->low == 0 && maker != nullptr && (maker->is("Add") || graph.has_weights(*maker));

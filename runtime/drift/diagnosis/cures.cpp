@@ -12,8 +12,8 @@ namespace {
 using Nodes = std::set<const Node*>;  // of one graph, so in its order
 
 bool is_costly(const Node& node) {
-  return node.op.find("MatMul") != std::string::npos || node.op.find("Conv") != std::string::npos ||
-         node.op.find("Attention") != std::string::npos || is_one_of(node, {"Gemm", "Einsum", "LSTM", "GRU", "RNN"});
+  return node.op.contains("MatMul") || node.op.contains("Conv") || node.op.contains("Attention") ||
+         is_one_of(node, {"Gemm", "Einsum", "LSTM", "GRU", "RNN"});
 }
 
 Nodes counterparts(const Examination& examination, const std::vector<const Node*>& island, const Dataflow& flow) {
@@ -48,8 +48,7 @@ void close_gaps(Nodes& nodes, const Graph& graph, const Dataflow& flow) {
   // An input is rounded for all of its readers if any lies outside.
   for (const ValueInfo& input : graph.inputs) {
     const auto uses = flow.uses(input.name);
-    if (!is_float(input.dtype) ||
-        std::none_of(uses.begin(), uses.end(), [&](const auto& use) { return nodes.contains(use.node); }))
+    if (!is_float(input.dtype) || std::ranges::none_of(uses, [&](const auto& use) { return nodes.contains(use.node); }))
       continue;
     for (const Dataflow::Use& use : uses) {
       if (!is_costly(*use.node) && !is_one_of(*use.node, {"Shape", "Size"})) nodes.insert(use.node);
@@ -84,7 +83,7 @@ std::vector<std::string> patterns_for(const Graph& graph, const Nodes& nodes) {
       if (is_costly(*node) && !nodes.contains(node)) return false;
       gained += nodes.contains(node) && !covered.contains(node);
     }
-    if (gained < 2 || std::find(picked.begin(), picked.end(), wanted) == picked.end()) return false;
+    if (gained < 2 || !std::ranges::contains(picked, wanted)) return false;
     covered.insert(picked.begin(), picked.end());
     patterns.push_back(pattern);
     return true;

@@ -15,8 +15,7 @@ std::vector<const TensorDrift*> worst_of(const std::vector<TensorDrift>& tensors
   std::vector<const TensorDrift*> ranked;
   ranked.reserve(tensors.size());
   for (const TensorDrift& tensor : tensors) ranked.push_back(&tensor);
-  std::stable_sort(ranked.begin(), ranked.end(),
-                   [](auto* a, auto* b) { return a->statistics.sqnr_db() < b->statistics.sqnr_db(); });
+  std::ranges::stable_sort(ranked, [](auto* a, auto* b) { return a->statistics.sqnr_db() < b->statistics.sqnr_db(); });
   std::map<std::string_view, size_t> alike;
   std::vector<const TensorDrift*> worst;
   for (const TensorDrift* tensor : ranked) {
@@ -58,8 +57,7 @@ std::vector<TensorDetail> collect_details(Examination& examination, const RunRep
   std::deque<TensorDetail> details;
   const auto add = [&](std::string_view tensor, int64_t sample) {
     const std::string_view name = graph.partner(tensor);
-    if (name.empty() || std::any_of(details.begin(), details.end(), [&](const auto& d) { return d.name == name; }))
-      return;
+    if (name.empty() || std::ranges::any_of(details, [&](const auto& d) { return d.name == name; })) return;
     request(examination, tensor, sample, details.emplace_back(TensorDetail{.name = std::string(name)}));
   };
   const int64_t worst = examination.symptoms().worst_sample();

@@ -43,8 +43,8 @@ void examine(Examination& examination, const RunReport& run, const DiagnosisOpti
 std::vector<Suspicion> fold(const Examination& examination) {
   std::vector<const Suspicion*> ranked;
   const auto& suspicions = examination.suspicions();
-  const bool has_cause = std::any_of(suspicions.begin(), suspicions.end(),
-                                     [](const Suspicion& s) { return !s.is_note && !s.is_consequence; });
+  const bool has_cause =
+      std::ranges::any_of(suspicions, [](const Suspicion& s) { return !s.is_note && !s.is_consequence; });
   ranked.reserve(suspicions.size());
   for (const Suspicion& suspicion : suspicions) ranked.push_back(&suspicion);
   std::unordered_map<std::string_view, size_t> places;  // inputs and stored tensors come first
@@ -54,8 +54,7 @@ std::vector<Suspicion> fold(const Examination& examination) {
   const auto rank = [&](const Suspicion* s) {
     return std::tuple(s->is_consequence, -s->finding.harm, places[s->finding.node]);
   };
-  std::stable_sort(ranked.begin(), ranked.end(),
-                   [&](const Suspicion* a, const Suspicion* b) { return rank(a) < rank(b); });
+  std::ranges::stable_sort(ranked, [&](const Suspicion* a, const Suspicion* b) { return rank(a) < rank(b); });
 
   std::vector<Suspicion> folded;
   std::map<std::tuple<bool, FindingKind, Cure::Rewrite, std::string>, size_t> like;
@@ -92,7 +91,7 @@ void diagnose(const Model& reference, const Variant& variant, const Samples& sam
     (suspicion.is_note ? run.notes : run.findings).push_back(std::move(suspicion.finding));
   }
   std::erase_if(run.notes, [&](const Finding& note) {
-    return std::any_of(run.findings.begin(), run.findings.end(), [&](const Finding& f) { return f.kind == note.kind; });
+    return std::ranges::any_of(run.findings, [&](const Finding& f) { return f.kind == note.kind; });
   });
   if (options.details) run.details = collect_details(examination, run);
   // Values that are lost outright explain a ruined part of an output.

@@ -66,8 +66,8 @@ bool Examination::can_clamp_masks() {
   if (!can_clamp_masks_) {
     const std::vector<MaskConstant> found =
         &patient() == variant_.model ? masks() : find_mask_constants(patient().graph);
-    can_clamp_masks_ = !found.empty() &&
-                       std::all_of(found.begin(), found.end(), [](const auto& mask) { return mask.obstacle.empty(); });
+    can_clamp_masks_ =
+        !found.empty() && std::ranges::all_of(found, [](const auto& mask) { return mask.obstacle.empty(); });
   }
   return *can_clamp_masks_;
 }
@@ -136,8 +136,7 @@ Suspicion& Examination::report(FindingKind kind, std::string_view tensor, int64_
 }
 
 bool Examination::has_findings() const {
-  return std::any_of(suspicions_.begin(), suspicions_.end(),
-                     [](const Suspicion& s) { return !s.is_note && !s.is_consequence; });
+  return std::ranges::any_of(suspicions_, [](const Suspicion& s) { return !s.is_note && !s.is_consequence; });
 }
 
 }  // namespace pdiff::diagnosis

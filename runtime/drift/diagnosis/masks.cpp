@@ -20,7 +20,7 @@ std::vector<const Node*> path_of(const Examination& examination, const MaskConst
   for (const std::string& carrier : mask.carriers) path.push_back(graph.maker(carrier));
   for (const size_t softmax : mask.softmaxes) path.push_back(graph.maker(in_file[softmax].outputs.front()));
   std::erase(path, nullptr);
-  std::sort(path.begin(), path.end());
+  std::ranges::sort(path);
   path.erase(std::unique(path.begin(), path.end()), path.end());
   return path;
 }
@@ -77,7 +77,7 @@ void look_for_nan(Examination& examination, const MaskConstant& mask, const Over
     };
     for (const Step& step : steps) {
       const int64_t nans = step.result->drift.candidate.nans - step.result->drift.reference.nans;
-      if (nans <= 0 || !std::all_of(step.operands.begin(), step.operands.end(), is_clean)) continue;
+      if (nans <= 0 || !std::ranges::all_of(step.operands, is_clean)) continue;
       const std::string consequence =
           examination.mask_in(step.result->tensor) != nullptr
               ? fmt::format("{} makes {} NaN of it", step.node->label(), nans)
@@ -125,9 +125,8 @@ void examine_score_quantizer(Examination& examination, const Node& quantizer, co
       cause = describe(*mask);
       place = examination.variant().model->graph.nodes[mask->node].outputs.front();
     } else {
-      const Observation& lowest = **std::min_element(terms.begin(), terms.end(), [](const auto* a, const auto* b) {
-        return a->drift.candidate.min < b->drift.candidate.min;
-      });
+      const Observation& lowest = **std::ranges::min_element(
+          terms, [](const auto* a, const auto* b) { return a->drift.candidate.min < b->drift.candidate.min; });
       cause = fmt::format("the mask '{}' ({})", graph.name_in_file(lowest.tensor), figure(lowest.drift.candidate.min));
     }
     const double step = grid.step_at(1);
@@ -175,7 +174,7 @@ void examine_score_ranges(Examination& examination) {
     if (!is_quantizer(node) || !examination.feeds_softmax(node.inputs[0])) continue;
     const Grid grid = graph.grid(node.outputs[0]).value();
     const std::vector<Dataflow::Use> readers = graph.readers(node.outputs[0]);
-    const bool is_scores = std::any_of(readers.begin(), readers.end(), [](const Dataflow::Use& use) {
+    const bool is_scores = std::ranges::any_of(readers, [](const Dataflow::Use& use) {
       return is_one_of(*use.node, {"Softmax", "LogSoftmax"}) || is_rearranging(*use.node);
     });
     if (is_scores && grid.scale > 0 && grid.step_at(1) >= kCoarseScoreStep)

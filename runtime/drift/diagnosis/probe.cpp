@@ -16,7 +16,7 @@ namespace {
 constexpr char kTapMark = '\xff';
 
 /// The ancestors of the tapped tensors. Each tap is an Identity, so that inputs and stored tensors show too.
-Model tapped(const Model& model, const std::vector<Tap>& taps, std::string Tap::*side) {
+Model tapped(const Model& model, const std::vector<Tap>& taps, std::string Tap::* side) {
   const std::vector<Node>& nodes = model.graph.nodes;
   std::unordered_map<std::string_view, std::vector<size_t>> taps_of;
   std::unordered_set<std::string> needed;

@@ -77,12 +77,12 @@ std::optional<double> RunGraph::scalar(std::string_view tensor) const {
 
 bool RunGraph::has_weights(const Node& node) const {
   if (is_rounding(node) || is_rearranging(node)) return false;
-  return std::any_of(node.inputs.begin(), node.inputs.end(), [&](std::string_view input) {
+  return std::ranges::any_of(node.inputs, [&](std::string_view input) {
     if (const Node* node = maker(input); node != nullptr && is_rearranging(*node)) input = node->inputs[0];
     const Weight* weight = stored(input);
     if (weight == nullptr) return false;
     const Shape& shape = weight->type().shape;
-    return std::count_if(shape.begin(), shape.end(), [](int64_t size) { return size > 1; }) > 1;
+    return std::ranges::count_if(shape, [](int64_t size) { return size > 1; }) > 1;
   });
 }
 
@@ -98,8 +98,7 @@ std::string_view RunGraph::before_rounding(std::string_view tensor) const {
 std::string_view RunGraph::after_rounding(std::string_view tensor) const {
   for (std::string_view next = tensor;;) {
     const auto uses = flow_.uses(next);
-    const auto use =
-        std::find_if(uses.begin(), uses.end(), [](const auto& u) { return u.slot == 0 && is_rounding(*u.node); });
+    const auto use = std::ranges::find_if(uses, [](const auto& u) { return u.slot == 0 && is_rounding(*u.node); });
     if (use == uses.end()) return tensor;
     next = use->node->outputs[0];
     if (!is_quantizer(*use->node)) tensor = next;

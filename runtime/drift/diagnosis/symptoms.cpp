@@ -66,7 +66,7 @@ void Symptoms::look_for_ruin(int64_t sample, const OutputPair& output) {
 }
 
 void Symptoms::note_ruin(const Ruin& ruin) {
-  const auto known = std::find_if(ruins_.begin(), ruins_.end(), [&](const Ruin& r) { return r.output == ruin.output; });
+  const auto known = std::ranges::find_if(ruins_, [&](const Ruin& r) { return r.output == ruin.output; });
   if (known == ruins_.end()) {
     ruins_.push_back(ruin);
   } else if (ruin.collapsed && !known->collapsed) {

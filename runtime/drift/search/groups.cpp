@@ -59,7 +59,7 @@ std::string Grouping::describe(const Group& group) const {
   const std::string module = module_of(first);
   const std::set<size_t> modules = kinds_in(group, modules_);
   if (group.size() == 1) {
-    const bool says_scope = first.label().find(first.scope) != std::string::npos;
+    const bool says_scope = first.label().contains(first.scope);
     return says_scope ? first.label() : fmt::format("{}/{}", first.scope, first.label());
   }
   if (modules.size() > 1) {

@@ -13,7 +13,7 @@ Proof prove(const Model& reference, Variant variant, const Samples& samples, con
   std::map<std::string, Drift> unseen;
   double worst_db = -INFINITY;
   variant.after_sample = [&](int64_t sample, const Executor&, const std::vector<OutputPair>& outputs) {
-    if (std::ranges::count(searched, sample) > 0) return;
+    if (std::ranges::contains(searched, sample)) return;
     ++proof.held_out;
     for (const OutputPair& output : outputs) {
       unseen[output.name].merge(output);

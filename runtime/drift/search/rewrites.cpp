@@ -12,7 +12,7 @@ std::optional<SearchReport::Rewrite> next_rewrite(const std::vector<Finding>& fi
                                                   std::optional<int64_t> max_length) {
   for (const Finding& finding : findings) {
     const Cure::Rewrite kind = finding.cure.rewrite;
-    if (kind == Cure::Rewrite::none || std::ranges::count(tried, kind, &SearchReport::Rewrite::kind) > 0) continue;
+    if (kind == Cure::Rewrite::none || std::ranges::contains(tried, kind, &SearchReport::Rewrite::kind)) continue;
     return SearchReport::Rewrite{kind, max_length.value_or(finding.cure.max_length),
                                  kind == Cure::Rewrite::clamp_mask ? mask_value_for(finding.cure.format) : 0};
   }

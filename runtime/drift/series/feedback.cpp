@@ -30,7 +30,7 @@ std::optional<std::string> wildcard_in(const std::string& name, std::string_view
 
 std::vector<StepOptions::Feed> expand(const StepOptions::Feed& feed, const Graph& graph) {
   const size_t star = feed.input.find('*');
-  if (star == std::string::npos || feed.output.find('*') == std::string::npos) return {feed};
+  if (star == std::string::npos || !feed.output.contains('*')) return {feed};
   std::vector<StepOptions::Feed> feeds;
   for (const ValueInfo& output : graph.outputs) {
     if (const auto text = wildcard_in(output.name, feed.output)) {
@@ -76,7 +76,7 @@ Feedback::Feedback(const Model& model, const StepOptions& options) : graph_(mode
 void Feedback::add_links(const StepOptions::Feed& pattern) {
   for (const StepOptions::Feed& feed : expand(pattern, graph_)) {
     const Link link{index_of(graph_.outputs, feed.output, "output"), index_of(graph_.inputs, feed.input, "input")};
-    require(std::ranges::count(links_, link.input, &Link::input) == 0, "input '{}' is fed twice", feed.input);
+    require(!std::ranges::contains(links_, link.input, &Link::input), "input '{}' is fed twice", feed.input);
     const bool takes_floats = is_float(graph_.inputs[link.input].dtype);
     require(takes_floats || !options_.euler, "--euler updates floats, and input '{}' holds none", feed.input);
     if (!takes_floats && is_float(graph_.outputs[link.output].dtype)) {
@@ -91,7 +91,7 @@ void Feedback::add_links(const StepOptions::Feed& pattern) {
 void Feedback::check_schedule() {
   const StepOptions::Schedule& schedule = options_.schedule.value();
   time_input_ = index_of(graph_.inputs, schedule.input, "input");
-  require(std::ranges::count(links_, *time_input_, &Link::input) == 0, "input '{}' is also fed", schedule.input);
+  require(!std::ranges::contains(links_, *time_input_, &Link::input), "input '{}' is also fed", schedule.input);
   const int64_t count = std::ssize(schedule.values);
   require(schedule.is_range ? count == 2 : count == options_.steps || count == options_.steps + 1,
           "{} steps need {} or {} values, not {}", options_.steps, options_.steps, options_.steps + 1, count);

@@ -19,7 +19,7 @@ constexpr int64_t kIrWithSparseTensors = 6;
 /// From the table of ONNX's releases.
 int64_t ir_version_for(int opset) {
   constexpr std::array kFirstOpsets{9, 10, 11, 12, 15, 19, 21, 23, 24, 25};  // of IR versions 4 to 13
-  return 3 + (std::upper_bound(kFirstOpsets.begin(), kFirstOpsets.end(), opset) - kFirstOpsets.begin());
+  return 3 + (std::ranges::upper_bound(kFirstOpsets, opset) - kFirstOpsets.begin());
 }
 
 int64_t ir_version_for(DType dtype) {
@@ -181,8 +181,8 @@ class GraphWriter {
     }
     for (const Attribute& attribute : node.attributes) {
       AttributeProto& written = *proto.add_attribute();
-      const auto original = std::find_if(originals.begin(), originals.end(),
-                                         [&](const AttributeProto& a) { return a.name() == attribute.name; });
+      const auto original =
+          std::ranges::find_if(originals, [&](const AttributeProto& a) { return a.name() == attribute.name; });
       if (original != originals.end() && !is_unmodelled(*original)) written.Swap(&*original);
       clear_value(written);
       written.set_name(attribute.name);

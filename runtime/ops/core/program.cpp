@@ -72,7 +72,7 @@ Value Program::add_same_view(ValueId view, ValueId of) {
 
 std::vector<Value> Program::emit(Instruction instruction, std::vector<TensorType> outputs) {
   std::vector<Value> results;
-  if (std::all_of(outputs.begin(), outputs.end(), [](const TensorType& t) { return element_count(t.shape) == 0; })) {
+  if (std::ranges::all_of(outputs, [](const TensorType& t) { return element_count(t.shape) == 0; })) {
     for (TensorType& type : outputs) results.push_back(add_known(Tensor(type.dtype, std::move(type.shape)), true));
     return results;
   }

@@ -72,7 +72,7 @@ std::optional<Dequantized> as_dequantized(Value x) {
   Shape scale_shape(x.rank(), 1);
   if (const int64_t channels = parts.scale.size(); channels != 1) {
     const Shape& sizes = parts.scale.shape();
-    const auto channel = std::find(sizes.begin(), sizes.end(), channels);
+    const auto channel = std::ranges::find(sizes, channels);
     if (channel == sizes.end()) return std::nullopt;
     // The view must keep the channels whole and on an axis of their own: every other axis stays within a channel or
     // steps over all of them.

@@ -14,9 +14,7 @@ using Kind = Instruction::Kind;
 constexpr int64_t kTileElements = 2048;   // three or four live tiles fill a 32 KiB first-level cache
 constexpr int64_t kTransposingRows = 16;  // one cache line of each column that is read
 
-bool contains(const std::vector<ValueId>& values, ValueId value) {
-  return std::find(values.begin(), values.end(), value) != values.end();
-}
+using std::ranges::contains;
 
 }  // namespace
 
@@ -75,7 +73,7 @@ class TileProgram::Compiler {
   }
 
   int home_of(ValueId buffer) const {
-    const auto home = std::find_if(homes_.begin(), homes_.end(), [&](const auto& h) { return h.first == buffer; });
+    const auto home = std::ranges::find_if(homes_, [&](const auto& h) { return h.first == buffer; });
     return home == homes_.end() ? -1 : home->second;
   }
 
@@ -116,8 +114,8 @@ class TileProgram::Compiler {
 
   bool resident_is_read_after(size_t index) const {
     return std::any_of(chain_.instructions.begin() + index + 1, chain_.instructions.end(), [&](const Instruction* i) {
-      return std::any_of(i->inputs.begin(), i->inputs.end(),
-                         [&](ValueId input) { return program_.values[input].buffer == chain_.resident_input; });
+      return std::ranges::any_of(i->inputs,
+                                 [&](ValueId input) { return program_.values[input].buffer == chain_.resident_input; });
     });
   }
 
@@ -176,10 +174,10 @@ class TileProgram::Compiler {
   }
 
   void choose_tile() {
-    const bool whole_rows = std::any_of(chain_.instructions.begin(), chain_.instructions.end(),
-                                        [](const Instruction* i) { return i->needs_whole_rows(); });
-    const bool transposes = std::any_of(result_.places_.begin(), result_.places_.end(),
-                                        [](const Place& p) { return p.col_stride > 1 && p.rows.strides.back() == 1; });
+    const bool whole_rows =
+        std::ranges::any_of(chain_.instructions, [](const Instruction* i) { return i->needs_whole_rows(); });
+    const bool transposes = std::ranges::any_of(
+        result_.places_, [](const Place& p) { return p.col_stride > 1 && p.rows.strides.back() == 1; });
     const int64_t least_rows = transposes ? kTransposingRows : 1;
     const int64_t cols = whole_rows ? chain_.cols : std::min(chain_.cols, kTileElements / least_rows);
     result_.tile_ = {std::min(result_.size_ / chain_.cols, std::max(least_rows, kTileElements / cols)), cols};

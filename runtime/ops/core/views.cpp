@@ -76,7 +76,7 @@ Value reshape(Value x, Shape shape) {
 
 Value transpose(Value x, std::span<const int64_t> permutation) {
   std::vector<int64_t> axes(x.rank());
-  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::iota(axes, 0);
   require(std::is_permutation(axes.begin(), axes.end(), permutation.begin(), permutation.end()),
           "{} is not a permutation of the axes of shape {}", Listed{permutation}, Listed{x.shape()});
   const Layout& from = record_of(x).layout;
@@ -90,7 +90,7 @@ Value transpose(Value x, std::span<const int64_t> permutation) {
 
 Value swap_axes(Value x, int64_t a, int64_t b) {
   std::vector<int64_t> axes(x.rank());
-  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::iota(axes, 0);
   std::swap(axes[resolve_axis(a, x.rank())], axes[resolve_axis(b, x.rank())]);
   return transpose(x, axes);
 }

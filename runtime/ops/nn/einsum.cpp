@@ -76,7 +76,7 @@ Term reduced(const Op& op, const Term& term, const Labels& needed) {
   Labels kept;
   Shape axes;
   for (const int64_t label : term.labels) {
-    if (std::ranges::count(needed, label) > 0) {
+    if (std::ranges::contains(needed, label)) {
       kept.push_back(label);
     } else {
       axes.push_back(term.axis(label));
@@ -93,7 +93,7 @@ Term contracted(const Op& op, const Term& a, const Term& b, const Labels& needed
   Labels rows;
   Labels columns;
   for (const int64_t label : a.labels) {
-    (!b.has(label) ? rows : std::ranges::count(needed, label) > 0 ? batch : summed).push_back(label);
+    (!b.has(label) ? rows : std::ranges::contains(needed, label) ? batch : summed).push_back(label);
   }
   for (const int64_t label : b.labels) {
     if (!a.has(label)) columns.push_back(label);

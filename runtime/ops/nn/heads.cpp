@@ -86,7 +86,7 @@ Value rotate_heads(Value x, Value cos, Value sin, bool interleaved, bool tokens_
   const Value y = prim::compute({stored, table(cos), table(sin)}, {DType::f32, stored.shape()},
                                 [=](std::span<const Tensor> in, std::span<Tensor> out) {
                                   Shape own_rows(rows[0] * rows[1]);
-                                  std::iota(own_rows.begin(), own_rows.end(), 0);
+                                  std::ranges::iota(own_rows, 0);
                                   kernels::Rope rope = sizes;
                                   rope.cos = in[1].values<float>();
                                   rope.sin = in[2].values<float>();

@@ -76,7 +76,7 @@ Value batch_transposed_if(const Op& op, std::string_view flag, Value x) {
   if (op.node().get_int(flag, 0) == 0) return x;
   require(x.rank() >= 3, "attribute '{}' needs an operand of rank 3 or more", flag);
   Shape order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
   return prim::transpose(x, order);
 }

@@ -189,11 +189,11 @@ Value resized(const Op& op, std::vector<ResizedAxis> axes, const Method& method)
 std::vector<ResizedAxis> listed_axes(const Op& op, size_t values) {
   const Value x = op.input(0);
   Shape all(x.rank());
-  std::iota(all.begin(), all.end(), 0);
+  std::ranges::iota(all, 0);
   std::vector<ResizedAxis> axes;
   for (const int64_t listed : op.node().get_ints("axes", all)) {
     const int64_t axis = resolve_axis(listed, x.rank());
-    require(std::ranges::count(axes, axis, &ResizedAxis::axis) == 0, "axis {} is listed twice", axis);
+    require(!std::ranges::contains(axes, axis, &ResizedAxis::axis), "axis {} is listed twice", axis);
     axes.push_back({axis, x.dim(axis)});
   }
   require(values == axes.size(), "{} axes need as many scales or sizes, not {}", axes.size(), values);

@@ -50,7 +50,7 @@ int64_t positive_attribute(const Node& node, std::string_view name, std::optiona
 
 size_t choice(const Node& node, std::string_view name, std::initializer_list<std::string_view> choices) {
   const std::string value = node.get_string(name, *choices.begin());
-  const auto* found = std::find(choices.begin(), choices.end(), value);
+  const auto* found = std::ranges::find(choices, value);
   require(found != choices.end(), "attribute '{}' has the unsupported value '{}'", name, value);
   return found - choices.begin();
 }
@@ -108,7 +108,8 @@ Value repeat_each(Value x, int64_t axis, int64_t times) {
 
 Value cast(const Op& op, Value x, DType to) {
   if (x.dtype() == to) return x;
-  return to == DType::f32 ? prim::widen(x) : op.call("Cast", {x}, {{"to", static_cast<int64_t>(to)}});
+  if (to == DType::f32) return prim::widen(x);
+  return op.call("Cast", {x}, {{"to", static_cast<int64_t>(to)}});
 }
 
 Value positions(const Op& op, int64_t count) {
@@ -132,7 +133,7 @@ Value activate(const Op& op, std::string_view name, Value x, const std::vector<f
   constexpr std::array<std::string_view, 11> kKnown{"Identity",        "Relu",        "Tanh",      "Sigmoid",
                                                     "LeakyRelu",       "HardSigmoid", "HardSwish", "Elu",
                                                     "ThresholdedRelu", "Softsign",    "Softplus"};
-  require(std::ranges::count(kKnown, name) > 0, "activation '{}' is not supported", name);
+  require(std::ranges::contains(kKnown, name), "activation '{}' is not supported", name);
   std::vector<Attribute> attributes;
   if (!parameters.empty()) attributes.push_back({"alpha", parameters[0]});
   if (parameters.size() > 1) attributes.push_back({"beta", parameters[1]});

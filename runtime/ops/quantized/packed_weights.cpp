@@ -18,15 +18,15 @@ int code_bits(const Node& node) {
 Value unpacked(Value bytes, int bits, int64_t count) {
   const int64_t width = with_type(bytes, DType::u8, "a packed tensor").dim(-1);
   require(width == divide_up(count * bits, 8), "rows of {} bytes do not hold {} codes of {} bits", width, count, bits);
-  return prim::compute(
-      {bytes}, {DType::f32, joined(dims(bytes, 0, bytes.rank() - 1), {count})},
-      [=](std::span<const Tensor> in, std::span<Tensor> out) {
-        const float one = 1;
-        const float zero = 0;
-        const kernels::PackedCodes codes{
-            in[0].values<uint8_t>().data(), width, bits, 8 * width, {&one, 0, 0}, {&zero, 0, 0}};
-        kernels::dequantize_packed(codes, {0, 0, in[0].size() / width, count}, out[0].values<float>().data());
-      });
+  return prim::compute({bytes}, {DType::f32, joined(dims(bytes, 0, bytes.rank() - 1), {count})},
+                       [=](std::span<const Tensor> in, std::span<Tensor> out) {
+                         const float one = 1;
+                         const float zero = 0;
+                         const kernels::PackedCodes codes{
+                             in[0].values<uint8_t>().data(), width, bits, 8 * width, {&one, 0, 0}, {&zero, 0, 0}};
+                         kernels::dequantize_packed(codes, {0, 0, in[0].size() / width, count},
+                                                    out[0].values<float>().data());
+                       });
 }
 
 /// Decodes a block of the transposed weight as it is packed, so that it never exists in float32.

@@ -9,7 +9,8 @@ namespace pdiff::passes {
 
 Wire* add_with_axes(Network& network, std::string_view op, Wire* x, const std::vector<int64_t>& axes) {
   if (axes.empty()) return x;
-  return network.opset() < 13 ? network.add(op, {x}, {{"axes", axes}}) : network.add(op, {x, network.ints(axes)});
+  if (network.opset() < 13) return network.add(op, {x}, {{"axes", axes}});
+  return network.add(op, {x, network.ints(axes)});
 }
 
 Wire* add_transpose(Network& network, Wire* x, std::vector<int64_t> permutation) {
@@ -18,11 +19,13 @@ Wire* add_transpose(Network& network, Wire* x, std::vector<int64_t> permutation)
     for (int64_t& axis : permutation) axis = first.at(axis);
     x = inner->in(0);
   }
-  return std::ranges::is_sorted(permutation) ? x : network.add("Transpose", {x}, {{"perm", permutation}});
+  if (std::ranges::is_sorted(permutation)) return x;
+  return network.add("Transpose", {x}, {{"perm", permutation}});
 }
 
 Wire* add_cast(Network& network, Wire* x, DType to) {
-  return x->dtype == to ? x : network.add("Cast", {x}, {{"to", static_cast<int64_t>(to)}});
+  if (x->dtype == to) return x;
+  return network.add("Cast", {x}, {{"to", static_cast<int64_t>(to)}});
 }
 
 Wire* add_dims(Network& network, Wire* x, const std::vector<int64_t>& axes) {
@@ -33,7 +36,8 @@ Wire* add_dims(Network& network, Wire* x, const std::vector<int64_t>& axes) {
 }
 
 Wire* add_concat(Network& network, const std::vector<Wire*>& vectors) {
-  return vectors.size() == 1 ? vectors.front() : network.add("Concat", vectors, {{"axis", int64_t{0}}});
+  if (vectors.size() == 1) return vectors.front();
+  return network.add("Concat", vectors, {{"axis", int64_t{0}}});
 }
 
 Wire* add_filled(Network& network, DType type, const Shape& shape, double value) {

@@ -188,7 +188,7 @@ std::optional<std::vector<int64_t>> indices_of(const Cut& cut, const Size& size)
 
 std::vector<std::string> einsum_labels(const Vertex& einsum) {
   const std::string equation = einsum.node.get_string("equation", "");
-  if (equation.find('.') != std::string::npos || equation.find("->") == std::string::npos) return {};
+  if (equation.contains('.') || !equation.contains("->")) return {};
   std::vector<std::string> labels(1);
   for (const char c : equation) {
     if (c == ',' || c == '>') {

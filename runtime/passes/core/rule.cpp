@@ -54,7 +54,7 @@ class Sweep {
   const std::vector<size_t>& rules_for(const Node& node) {
     const auto [entry, added] = by_operator_.try_emplace(node.domain.empty() ? node.op : "");
     for (size_t i = 0; added && i < rules_.size(); ++i) {
-      if (rules_[i].anchors.empty() || std::ranges::count(rules_[i].anchors, entry->first) > 0)
+      if (rules_[i].anchors.empty() || std::ranges::contains(rules_[i].anchors, entry->first))
         entry->second.push_back(i);
     }
     return entry->second;

@@ -176,7 +176,7 @@ Result reshape(const Site& site) {
     } else if (size == -1) {
       size = 1;
       inferred = &size;
-    } else if (!size.never_negative() && std::ranges::count(site.shape(), size) == 0) {
+    } else if (!size.never_negative() && !std::ranges::contains(site.shape(), size)) {
       size = site.symbols.unknown();
     }
   }
@@ -197,7 +197,7 @@ Result squeeze(const Site& site) {
   for (int64_t& axis : *axes) axis = resolve_axis(axis, site.in(0).rank());
   Sizes shape;
   for (int64_t axis = 0; axis < site.in(0).rank(); ++axis) {
-    if (axes->empty() ? site.shape()[axis] != 1 : std::ranges::count(*axes, axis) == 0)
+    if (axes->empty() ? site.shape()[axis] != 1 : !std::ranges::contains(*axes, axis))
       shape.push_back(site.shape()[axis]);
   }
   return shape;

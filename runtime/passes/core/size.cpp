@@ -34,7 +34,7 @@ std::vector<Size::Term> Size::all_terms() const {
 }
 
 Size Size::sum_of(std::vector<Term> terms) {
-  std::sort(terms.begin(), terms.end());
+  std::ranges::sort(terms);
   Size sum;
   for (const Term& term : terms) {
     if (term.symbols[0] == 0) {
@@ -90,7 +90,7 @@ std::optional<Size> Size::divided_exactly(const Size& divisor) const {
     term.factor /= lead.factor;
     for (const int32_t symbol : lead.symbols) {
       if (symbol == 0) break;
-      const auto found = std::find(term.symbols.begin(), term.symbols.end(), symbol);
+      const auto found = std::ranges::find(term.symbols, symbol);
       if (found == term.symbols.end()) return std::nullopt;
       std::copy(found + 1, term.symbols.end(), found);
       term.symbols.back() = 0;
@@ -181,7 +181,7 @@ Size Symbols::broadcast(const Size& a, const Size& b) {
     const Sizes* operands = operands_of(size, Operation::broadcast);
     for (const Size& operand : operands != nullptr ? *operands : Sizes{size}) all.push_back(operand);
   }
-  std::sort(all.begin(), all.end());
+  std::ranges::sort(all);
   all.erase(std::unique(all.begin(), all.end()), all.end());
   return all.size() > kMaxTerms ? unknown() : symbol_for({Operation::broadcast, std::move(all)});
 }

@@ -61,7 +61,7 @@ std::vector<Vertex*> Lens::readers(Wire* wire) const {
       if (reader.is_any({"Shape", "Size"}) || (reader.is("CastLike") && use.input == 1)) continue;
       if (passed_on(reader) == current) {
         pending.push_back(reader.out());
-      } else if (has_all_inputs(reader) && std::ranges::find(found, &reader) == found.end()) {
+      } else if (has_all_inputs(reader) && !std::ranges::contains(found, &reader)) {
         found.push_back(&reader);
       }
     }
@@ -104,7 +104,7 @@ std::vector<Vertex*> Match::members() const {
     if (wire == nullptr || wire->producer == nullptr || !reached.insert(wire).second) continue;
     if (wire != result && (wire->constant || wire->elements || sources.contains(lens.source(wire)))) continue;
     Vertex* producer = wire->producer;
-    if (std::ranges::find(found, producer) != found.end()) continue;
+    if (std::ranges::contains(found, producer)) continue;
     found.push_back(producer);
     const bool has_arguments =
         moved_inputs(*producer) == 1 || is_cast(*producer) || is_quantizer(*producer) || is_dequantizer(*producer);

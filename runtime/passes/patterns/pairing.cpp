@@ -30,7 +30,7 @@ bool keeps_rows(const Vertex& vertex) {
     return resolve_axis(vertex.node.get_int("axis", 0), last + 1) != last;
   if (!vertex.is("Slice")) return only_reshapes(vertex) || vertex.is_any({"Expand", "Tile"});
   const auto axes = ints_argument(vertex, "axes", 3);
-  return axes && !axes->empty() && std::ranges::count(*axes, last) + std::ranges::count(*axes, -1) == 0;
+  return axes && !axes->empty() && !std::ranges::contains(*axes, last) && !std::ranges::contains(*axes, -1);
 }
 
 bool prove(Wire* wire, bool interleaved, int& visits) {

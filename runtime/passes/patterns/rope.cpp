@@ -27,7 +27,7 @@ class RowTracer {
     if (!row || ++visits_ > kMaxVisits) return {};
     if (wire == x_) {
       Lanes lanes(row->front());
-      std::iota(lanes.begin(), lanes.end(), 1);
+      std::ranges::iota(lanes, 1);
       return lanes;
     }
     const Vertex* vertex = wire->producer;
@@ -182,7 +182,7 @@ std::optional<RopeMatch> match_halves(const Lens& lens, const Vertex& concat) {
   if (difference == nullptr || sum == nullptr || flatten == nullptr) return std::nullopt;
   const Vertex* products[] = {lens.made_by(difference->in(0), "Mul"), lens.made_by(difference->in(1), "Mul"),
                               lens.made_by(sum->in(0), "Mul"), lens.made_by(sum->in(1), "Mul")};
-  if (std::ranges::count(products, nullptr) > 0) return std::nullopt;
+  if (std::ranges::contains(products, nullptr)) return std::nullopt;
   for (size_t order = 0; order < 8; ++order) {
     Wire* a = products[0]->in(order & 1);
     Wire* b = products[1]->in(order >> 1 & 1);

@@ -39,14 +39,15 @@ Tabulated arranged(const Tabulated& x, const std::vector<int64_t>& order) {
     shape.push_back(axis < 0 ? 1 : stored_size(x, axis));
     if (axis >= 0) permutation.push_back(axis + 1);
   }
-  const bool moves = !std::ranges::is_sorted(permutation);
-  result.values = (moves ? evaluate_op("Transpose", {x.values}, {{"perm", permutation}}) : x.values).view(shape);
+  Tensor moved = x.values;
+  if (!std::ranges::is_sorted(permutation)) moved = evaluate_op("Transpose", {moved}, {{"perm", permutation}});
+  result.values = moved.view(shape);
   return result;
 }
 
 Tabulated with_rank(const Tabulated& x, int64_t rank) {
   std::vector<int64_t> order(rank);
-  std::iota(order.begin(), order.end(), std::ssize(x.roles) - rank);
+  std::ranges::iota(order, std::ssize(x.roles) - rank);
   return arranged(x, order);
 }
 
@@ -82,7 +83,7 @@ Tabulated align(std::vector<Tabulated>& operands, const Sizes& shape, int64_t fr
       require(operand.roles[axis] < 0 || operand.roles[axis] == role, "its angle depends on two positions at once");
       if (role != kColumns && stored_size(operand, axis) != 1) collapse(operand, axis);
     }
-    require(role < 0 || std::ranges::count(result.roles, role) == 0, "its angle depends on two positions at once");
+    require(role < 0 || !std::ranges::contains(result.roles, role), "its angle depends on two positions at once");
     require(axis != free_axis || role == kColumns, "it joins parts whose sizes are not fixed");
     result.roles.push_back(role);
     stored.push_back(role == kColumns ? shape[axis].value() : 1);
@@ -147,7 +148,7 @@ Wire* handed_on(const Vertex& vertex) {
 }
 
 std::vector<Wire*> counting_bounds(const Vertex& vertex) {
-  if (!vertex.is("Range") || vertex.inputs.size() != 3 || std::ranges::count(vertex.inputs, nullptr) > 0) return {};
+  if (!vertex.is("Range") || vertex.inputs.size() != 3 || std::ranges::contains(vertex.inputs, nullptr)) return {};
   std::vector<Wire*> bounds;
   for (Wire* bound : {vertex.in(0), vertex.in(1)}) {
     bound = Lens(false).source(bound);
@@ -276,7 +277,7 @@ Tabulated AngleTracer::outer_product(const Vertex& vertex) {
     } else if (!labels.empty()) {
       for (const char label : labels.back()) order.push_back(static_cast<int64_t>(labels[side].find(label)));
     }
-    for (int64_t axis = 0; axis < operand.rank(); ++axis) sums |= std::ranges::count(order, axis) == 0;
+    for (int64_t axis = 0; axis < operand.rank(); ++axis) sums |= !std::ranges::contains(order, axis);
     require(!sums, "its angle is a sum, in {} '{}'", vertex.node.op, vertex.node.label());
     operands[side] = arranged(operands[side], order);
   }

@@ -99,7 +99,7 @@ bool collect_chain(Site& site) {
       if (input != reader.in(0) && reader.is("CastLike")) continue;
       if (!may_form_an_angle(*producer)) {
         from_activations |= producer->is_any({"MatMul", "Gemm", "Conv", "ConvTranspose"}) && !input->constant;
-      } else if (std::ranges::find(site.chain, producer) == site.chain.end()) {
+      } else if (!std::ranges::contains(site.chain, producer)) {
         site.chain.push_back(producer);
       }
     }
@@ -115,7 +115,7 @@ void collect_parts(Site& site, AngleTracer& tracer, Wire* wire, size_t& budget) 
   try {
     Wire* positions = tracer.trace(wire).positions;
     site.parts.push_back(wire);
-    if (positions != nullptr && std::ranges::count(site.positions, positions) == 0) site.positions.push_back(positions);
+    if (positions != nullptr && !std::ranges::contains(site.positions, positions)) site.positions.push_back(positions);
   } catch (const Error&) {
     const size_t moved = wire->producer != nullptr ? moved_inputs(*wire->producer) : 0;
     if (moved == 0) throw;

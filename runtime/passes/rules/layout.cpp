@@ -130,7 +130,7 @@ Outcome merge_slices(Network& network, Vertex& outer) {
   cuts->insert(cuts->end(), more->begin(), more->end());
   std::vector<int64_t> starts, ends, axes, steps;
   for (const Cut& cut : *cuts) {
-    if (!cut.start.is_fixed() || !cut.end.is_fixed() || std::ranges::count(axes, cut.axis) > 0) return false;
+    if (!cut.start.is_fixed() || !cut.end.is_fixed() || std::ranges::contains(axes, cut.axis)) return false;
     starts.push_back(cut.start.value());
     ends.push_back(cut.end.value());
     axes.push_back(cut.axis);

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 4.4)
 
 # Writes page.h: report.html with its style and scripts inside it, cut in two where the data goes.
 foreach(file report.html report.css dom.js charts.js layers.js report.js)
