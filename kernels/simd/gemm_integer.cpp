@@ -31,15 +31,12 @@ PDIFF_INLINE Ints pair_rows(Ints even, Ints odd) { return (even & Ints(0xFFFF)) 
 
 PDIFF_INLINE void add_products(Accumulator& sums, Ints a, Ints b) {
 #if defined(PDIFF_ISA_AVX512)
-  Accumulator result = sums + (Accumulator)_mm512_madd_epi16(a, b);
+  sums += (Accumulator)_mm512_madd_epi16(a, b);
 #elif defined(PDIFF_ISA_AVX2)
-  Accumulator result = sums + (Accumulator)_mm256_madd_epi16(a, b);
+  sums += (Accumulator)_mm256_madd_epi16(a, b);
 #else
-  Accumulator result = sums + (Accumulator)_mm_madd_epi16(a, b);
+  sums += (Accumulator)_mm_madd_epi16(a, b);
 #endif
-  // Without this, GCC regroups the additions of a tile until its sums no longer fit the registers.
-  asm("" : "+v"(result));
-  sums = result;
 }
 #endif
 
@@ -184,11 +181,7 @@ PDIFF_INLINE void store_lanes(T* to, Vector x, int64_t count) {
 }
 
 PDIFF_INLINE Wide load_widened(const int32_t* from) {
-#if defined(PDIFF_ISA_AVX2)
-  return (Wide)_mm256_cvtepi32_epi64(load_lanes<__m128i>(from));  // GCC 12 would take four instructions
-#else
   return __builtin_convertvector(load_lanes<HalfInts>(from), Wide);
-#endif
 }
 
 PDIFF_INLINE HalfFloats round_to_floats(Wide sums, bool fit_double) {
