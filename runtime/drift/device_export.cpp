@@ -195,6 +195,7 @@ std::vector<ExportedGraph> export_folder(const std::string& source, const std::s
   require_used(options.run.inputs.ranges);
 
   std::vector<ExportedGraph> exported;
+  exported.reserve(files.size());
   for (size_t i = 0; i < files.size(); ++i) {
     exported.push_back(
         within(models[i].path, [&] { return export_graph(models[i], policy, fs::path(folder) / names[i], own[i]); }));

@@ -1,6 +1,5 @@
 #include "runtime/drift/wire.h"
 
-#include <cstring>
 #include <type_traits>
 #include <utility>
 
@@ -31,7 +30,7 @@ class Wire {
       return;
     }
     require(unread_.size() >= sizeof value, "a worker's result is cut short");
-    std::memcpy(&value, unread_.data(), sizeof value);
+    unread_.copy(reinterpret_cast<char*>(&value), sizeof value);
     unread_.remove_prefix(sizeof value);
   }
 

@@ -108,7 +108,7 @@ std::vector<PatternMatch> find_patterns(const Graph& graph, bool through_roundin
   for (Vertex& vertex : network.vertices()) {
     try {
       match_at(lens, vertex, found);
-    } catch (const Error&) {
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // A malformed node is no pattern; running the graph says what is wrong with it.
     }
   }

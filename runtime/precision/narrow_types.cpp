@@ -149,7 +149,7 @@ class Typer {
   }
 
   /// The name under which to make a tensor that is made in the type of its sole rounding, if it has one.
-  const std::string& absorb(const std::string& name) {
+  std::string absorb(const std::string& name) {
     const Rounded* rounded = sole_rounding(name);
     return rounded != nullptr ? absorbed_[name] = rounded->narrow : name;
   }

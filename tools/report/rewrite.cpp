@@ -59,6 +59,7 @@ std::string to_text(const Rewrite& rewrite, TextStyle style) {
     page.line();
   }
   std::vector<std::string> fused;
+  fused.reserve(passes.fused.size());
   for (const auto& [op, count] : passes.fused) fused.push_back(fmt::format("{} {}", count, op));
   if (!fused.empty()) page.paragraph(label("Fused", Tone::heading), fmt::format("{}", fmt::join(fused, ", ")));
   describe_refusals(page, passes.refusals);

@@ -85,6 +85,7 @@ std::string check_command(const SearchReport& report, const SearchFiles& files, 
 
 void add_verdict(Page& page, const SearchReport& report) {
   std::vector<std::string> parts;
+  parts.reserve(report.widened.size() + 1);
   for (const SearchReport::Widened& widened : report.widened) {
     parts.push_back(fmt::format("{} in {}", counted(std::ssize(widened.nodes), "node"), widened.format));
   }

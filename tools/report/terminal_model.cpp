@@ -101,6 +101,8 @@ std::string to_text(const Inspection& inspection, TextStyle style) {
   std::vector<std::string> weights;
   std::vector<std::string> operators;
   int64_t nodes = 0;
+  opsets.reserve(inspection.opsets.size());
+  weights.reserve(inspection.weight_bytes.size());
   for (const auto& [domain, version] : inspection.opsets)
     opsets.push_back(fmt::format("{} {}", domain.empty() ? "opset" : domain, version));
   for (const auto& [type, bytes] : inspection.weight_bytes) weights.push_back(format_bytes(double(bytes)) + " " + type);

@@ -112,6 +112,7 @@ void examine_parts(Examination& examination, const Node& concat, const Grid& gri
   const RunGraph& graph = examination.graph();
   const int64_t sample = examination.symptoms().worst_sample();
   std::vector<const Observation*> parts;
+  parts.reserve(concat.inputs.size());
   for (const std::string& input : concat.inputs)
     parts.push_back(&examination.observe_own(sample, graph.before_rounding(input)));
   examination.then([=, &examination, &graph, &concat] {

@@ -17,6 +17,7 @@ std::vector<const Node*> path_of(const Examination& examination, const MaskConst
   const RunGraph& graph = examination.graph();
   const std::vector<Node>& in_file = examination.variant().model->graph.nodes;
   std::vector<const Node*> path;
+  path.reserve(mask.carriers.size() + mask.softmaxes.size());
   for (const std::string& carrier : mask.carriers) path.push_back(graph.maker(carrier));
   for (const size_t softmax : mask.softmaxes) path.push_back(graph.maker(in_file[softmax].outputs.front()));
   std::erase(path, nullptr);

@@ -102,7 +102,7 @@ class GraphReader {
   }
 
   /// A function's own names get the call's prefix, and a number if that is not enough.
-  const std::string& name_in(Call* call, const std::string& name) {
+  std::string name_in(Call* call, const std::string& name) {
     if (call == nullptr || name.empty()) return name;
     const auto [entry, is_new] = call->names.try_emplace(name);
     std::string& unique = entry->second;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 
 #include "kernels/parallel.h"
 #include "runtime/graph/convert.h"
@@ -49,7 +50,9 @@ float* thread_scratch(int64_t size) {
   thread_local std::vector<float> scratch;
   constexpr size_t kLine = 64;
   if (scratch.size() < size + kLine) scratch.resize(size + kLine);
-  return scratch.data() + (kLine - reinterpret_cast<uintptr_t>(scratch.data()) % kLine) / sizeof(float);
+  void* start = scratch.data();
+  size_t space = scratch.size() * sizeof(float);
+  return static_cast<float*>(std::align(kLine, size * sizeof(float), start, space));
 }
 
 }  // namespace

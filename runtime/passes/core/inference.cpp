@@ -117,7 +117,7 @@ void set_constant(Wire& wire, Weight weight) {
     try {
       const std::vector<int64_t> values = to_ints(weight.tensor());
       wire.elements.emplace(values.begin(), values.end());
-    } catch (const Error&) {
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // A missing sidecar is reported by whatever needs it.
     }
   }
@@ -153,9 +153,9 @@ void infer_facts(Vertex& vertex, Symbols& symbols) {
     infer_values(vertex, symbols);
   } catch (const Contradiction&) {
     throw;
-  } catch (const Error&) {
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // What is not known stays so, and no rule touches it.
-  } catch (const NeedsValue&) {
+  } catch (const NeedsValue&) {  // NOLINT(bugprone-empty-catch)
   }
 }
 

@@ -119,12 +119,14 @@ struct MergeTwins {
   static std::string key_of(const Vertex& vertex) {
     std::string key = qualified_op(vertex.node) + ' ';
     std::vector<uintptr_t> inputs;
+    inputs.reserve(vertex.inputs.size());
     for (const Wire* input : vertex.inputs) inputs.push_back(reinterpret_cast<uintptr_t>(input));
     if (vertex.is_any({"Add", "Mul", "And", "Or", "Equal"}) && is_elementwise(vertex)) std::ranges::sort(inputs);
     append(key, inputs);
     append(key, vertex.outputs.size());
     for (const Wire* output : vertex.outputs) append(key, output->name.empty());
     std::vector<const Attribute*> attributes;
+    attributes.reserve(vertex.node.attributes.size());
     for (const Attribute& attribute : vertex.node.attributes) attributes.push_back(&attribute);
     std::ranges::sort(attributes, {}, &Attribute::name);
     for (const Attribute* attribute : attributes) {
