@@ -28,5 +28,5 @@ def test_modules_work_together_in_any_order_of_import(order):
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     in_conda = os.path.isdir(f"{sys.base_prefix}/conda-meta")
     if in_conda and order.startswith("onnxruntime") and "GLIBCXX" in result.stderr:
-        pytest.xfail("PyPI's onnxruntime loads the system's libstdc++, which is too old for conda's compiler")
+        pytest.xfail("PyPI's onnxruntime loads the system's libstdc++, which is too old for conda's libraries")
     assert (result.returncode, result.stdout) == (0, "True\n"), result.stderr
