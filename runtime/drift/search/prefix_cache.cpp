@@ -15,7 +15,8 @@ namespace {
 constexpr int64_t kMostBytes = int64_t{512} << 20;
 constexpr int kCuts = 8;
 
-using Signatures = std::unordered_map<std::string_view, Signature>;
+/// Owns its keys, since a cut adds inputs and so moves their names.
+using Signatures = std::unordered_map<std::string, Signature>;
 
 struct Lifetime {
   const std::string* name;
