@@ -76,7 +76,7 @@ std::string plain_name(std::string_view name) {
 
 bool mentions(std::string_view name, std::initializer_list<std::string_view> words) {
   const std::string plain = plain_name(name);
-  return std::ranges::any_of(words, [&](std::string_view word) { return plain.find(word) != plain.npos; });
+  return std::ranges::any_of(words, [&](std::string_view word) { return plain.contains(word); });
 }
 
 std::vector<std::string> names_of(const std::vector<ValueInfo>& values) {

@@ -29,7 +29,7 @@ bool is_litter(const fs::path& path) {
 }
 
 bool has_extension(const fs::path& path, const Extensions& extensions) {
-  return std::ranges::find(extensions, lower_case(path.extension().native())) != extensions.end();
+  return std::ranges::contains(extensions, lower_case(path.extension().native()));
 }
 
 File file_on_disk(const std::string& path, std::string inner_path) {

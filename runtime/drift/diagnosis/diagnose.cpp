@@ -43,8 +43,7 @@ void examine(Examination& examination, const RunReport& run, const DiagnosisOpti
 std::vector<Suspicion> fold(const Examination& examination) {
   std::vector<const Suspicion*> ranked;
   const auto& suspicions = examination.suspicions();
-  const bool has_cause =
-      std::ranges::any_of(suspicions, [](const Suspicion& s) { return !s.is_note && !s.is_consequence; });
+  const bool has_cause = examination.has_findings();
   ranked.reserve(suspicions.size());
   for (const Suspicion& suspicion : suspicions) ranked.push_back(&suspicion);
   std::unordered_map<std::string_view, size_t> places;  // inputs and stored tensors come first
